@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Sets everything up on first use, and then runs the tests, multi-rank ones included. ARGS go to pytest.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+cd "$root"
+exec python -m pytest "$@"

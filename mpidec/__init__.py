@@ -1,0 +1,51 @@
+"""Distributed optimization over MPI, with the true bytes on the wire logged to HDF5.
+
+Names load on first use, so that ``import mpidec`` is quick and starts neither MPI nor Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mpidec import codecs, graphs, objectives, sme  # noqa: F401
+    from mpidec.algorithms import *  # noqa: F403
+    from mpidec.driver import solve  # noqa: F401
+    from mpidec.errors import InputError  # noqa: F401
+    from mpidec.graphs import mixing_matrix  # noqa: F401
+    from mpidec.jobs.run import run  # noqa: F401
+    from mpidec.kernels import combine  # noqa: F401
+    from mpidec.objectives import *  # noqa: F403
+    from mpidec.record.result import Result, load  # noqa: F401
+    from mpidec.state import State  # noqa: F401
+
+_MODULES = {
+    "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO "
+    "DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
+    "driver": "solve",
+    "errors": "InputError",
+    "graphs": "mixing_matrix",
+    "jobs.run": "run",
+    "kernels": "combine",
+    "objectives": "Smooth LeastSquares Logistic Softmax L1 ElasticNet Box NonNegative Prox",
+    "record.result": "Result load",
+    "state": "State",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_PACKAGES = ("algorithms", "codecs", "graphs", "objectives", "sme")
+
+__all__ = [*_HOMES, *_PACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

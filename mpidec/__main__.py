@@ -1,0 +1,3 @@
+from mpidec.cli import main
+
+main()

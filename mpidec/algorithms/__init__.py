@@ -1,0 +1,54 @@
+"""The methods. Each is a frozen dataclass that updates arrays in place and talks only through channels."""
+
+from mpidec.algorithms.base import Algorithm
+from mpidec.algorithms.decentralized.apapc import APAPC
+from mpidec.algorithms.decentralized.choco import CHOCO
+from mpidec.algorithms.decentralized.dgd import DGD
+from mpidec.algorithms.decentralized.extra import EXTRA
+from mpidec.algorithms.decentralized.gradient_tracking import GradientTracking
+from mpidec.algorithms.decentralized.lead import LEAD
+from mpidec.algorithms.decentralized.nids import NIDS
+from mpidec.algorithms.master_worker.diana import DIANA, EF21
+from mpidec.algorithms.master_worker.dore import DORE
+from mpidec.algorithms.master_worker.dsgd import DSGD, QSGD
+from mpidec.algorithms.master_worker.error_feedback import DoubleSqueeze, MemSGD
+from mpidec.spec import Catalogue
+
+ALGORITHMS = Catalogue(
+    "algorithm",
+    {
+        "dgd": DGD,
+        "extra": EXTRA,
+        "nids": NIDS,
+        "gradient-tracking": GradientTracking,
+        "apapc": APAPC,
+        "lead": LEAD,
+        "choco": CHOCO,
+        "dsgd": DSGD,
+        "qsgd": QSGD,
+        "mem-sgd": MemSGD,
+        "double-squeeze": DoubleSqueeze,
+        "diana": DIANA,
+        "ef21": EF21,
+        "dore": DORE,
+    },
+)
+
+__all__ = [
+    "ALGORITHMS",
+    "APAPC",
+    "CHOCO",
+    "DGD",
+    "DIANA",
+    "DORE",
+    "DSGD",
+    "EF21",
+    "EXTRA",
+    "LEAD",
+    "NIDS",
+    "QSGD",
+    "Algorithm",
+    "DoubleSqueeze",
+    "GradientTracking",
+    "MemSGD",
+]

@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+from typing import Self
+
+from mpidec.algorithms.decentralized.base import Decentralized
+from mpidec.kernels import combine
+from mpidec.network import Functions, Network
+from mpidec.state import State
+
+
+@dataclass(frozen=True)
+class EXTRA(Decentralized):
+    """EXTRA, the talk's (5), and its proximal form.
+
+    ::
+
+        m = D(x)
+        x <- prox(x - m - alpha (g + y))
+        y <- y + m / (2 alpha)
+
+    This primal-dual form gives the iterates of (5) from x^1 = W x^0 - alpha g, and does not drift. It needs
+    W's eigenvalues above -5/3 and alpha < (5 + 3 lambda_min)/(4L), and takes 0.9 of that by default. One
+    vector per edge and round.
+    """
+
+    lowest_eigenvalue = -5 / 3
+
+    @staticmethod
+    def stepsize_bound(lambda_min: float) -> float:
+        return (5 + 3 * lambda_min) / 4
+
+    def configure(self, f: Functions, net: Network) -> Self:
+        return self._defaults(stepsize=lambda: self._share_of_bound(0.9, f, net))
+
+    def init(self, net: Network) -> State:
+        gossip = net.gossip(lambda_min=self.lambda_min)
+        return State(x=net.x0(), y=net.zeros(), g=net.scratch(), m=net.scratch(), gossip=gossip)
+
+    def step(self, s: State, f: Functions, k: int) -> None:
+        alpha = self.stepsize_in(k)
+        s.gossip.start(s.x)
+        f.grad(s.x, s.g)  # while x is in flight
+        s.gossip.finish(s.m)
+        combine(s.x, (1.0, s.x), (-1.0, s.m), (-alpha, s.g), (-alpha, s.y))
+        f.prox(s.x, alpha)
+        combine(s.y, (1.0, s.y), (0.5 / alpha, s.m))

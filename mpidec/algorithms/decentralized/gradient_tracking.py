@@ -1,0 +1,58 @@
+from dataclasses import dataclass, replace
+from typing import Self
+
+from mpidec.algorithms.decentralized.base import Decentralized
+from mpidec.kernels import combine
+from mpidec.network import Functions, Network
+from mpidec.state import State
+
+
+@dataclass(frozen=True)
+class GradientTracking(Decentralized):
+    """Gradient tracking, in the adapt-then-combine form.
+
+    ::
+
+        x <- W (x - alpha s)
+        s <- W (s + g_new - g)
+
+    The tracker s starts at the gradient. It is kept as y = s - g, which does not drift. The default
+    stepsize is 0.5/L, with W rescaled if it has eigenvalues below -1/3. Two vectors per edge and round.
+    """
+
+    proximal = False
+
+    @staticmethod
+    def stepsize_bound(lambda_min: float) -> float:
+        """The bound for equal quadratics. Unequal functions can need less."""
+        return min(2.0, (1 + lambda_min) ** 2 / (2 * lambda_min**2)) if lambda_min < 0 else 2.0
+
+    def configure(self, f: Functions, net: Network) -> Self:
+        method = self
+        if self.stepsize is None and self.lambda_min is None and -1 + 1e-9 < net.mixing.lambda_min < -0.3334:
+            method = replace(self, lambda_min=-1 / 3)
+        return method._defaults(stepsize=lambda: method._share_of_bound(0.25, f, net))
+
+    def init(self, net: Network) -> State:
+        return State(
+            x=net.x0(),
+            y=net.zeros(),
+            g=net.zeros(),
+            u=net.scratch(),
+            m=net.scratch(),
+            gossip=net.gossip(lambda_min=self.lambda_min),
+        )
+
+    def step(self, s: State, f: Functions, k: int) -> None:
+        alpha = self.stepsize_in(k)
+        if k == 0:
+            f.grad(s.x, s.g)
+        combine(s.u, (1.0, s.x), (-alpha, s.g), (-alpha, s.y))
+        s.gossip.start(s.u)
+        s.gossip.finish(s.m)
+        combine(s.x, (1.0, s.u), (-1.0, s.m))
+        f.grad(s.x, s.g)
+        combine(s.u, (1.0, s.y), (1.0, s.g))
+        s.gossip.start(s.u)
+        s.gossip.finish(s.m)
+        combine(s.y, (1.0, s.y), (-1.0, s.m))

@@ -1,0 +1,83 @@
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+from mpidec.algorithms.base import Method
+from mpidec.codecs import QSGD
+from mpidec.codecs.base import shrinkage
+from mpidec.kernels import combine
+from mpidec.network import Functions, Network
+from mpidec.state import State
+
+
+@dataclass(frozen=True)
+class LEAD(Method):
+    """LEAD and Prox-LEAD: NIDS on compressed differences. It reaches the exact solution.
+
+    ::
+
+        z = x - eta (g + y)
+        q = Q(z - h)
+        m = gamma D(h + q)
+        h <- h + alpha q
+        y <- y + m / (2 eta)
+        x <- prox(z - m / 2)
+
+    Each agent keeps a copy of each neighbour's h; a running sum of them would drift. One compressed vector
+    per edge and round.
+
+    Parameters
+    ----------
+    stepsize
+        eta; by default 1/L.
+    compressor
+        An unbiased codec.
+    alpha, gamma
+        By default from the codec's variance and W's spectrum.
+    """
+
+    _: KW_ONLY
+    compressor: Any = QSGD(levels=2)
+    alpha: float = None  # type: ignore[assignment]
+    gamma: float = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._number("alpha", 1)
+        self._number("gamma")
+
+    def check(self, f: Functions, net: Network) -> None:
+        self._require_unbiased(self.compressor, "CHOCO")
+
+    def configure(self, f: Functions, net: Network) -> Self:
+        s = shrinkage(self.compressor, net.d)
+        return self._defaults(
+            stepsize=lambda: 1 / f.constants.L,
+            alpha=lambda: s / 2,
+            gamma=lambda: s ** (2 if s >= 0.4 else 3) / (net.mixing.spread or 1),
+        )
+
+    def init(self, net: Network) -> State:
+        h, q = net.zeros(halo=True), net.scratch(halo=True)
+        return State(
+            x=net.x0(),
+            y=net.zeros(),
+            h=h,
+            q=q,
+            own_h=h[: len(net.local)],
+            own_q=q[: len(net.local)],
+            m=net.scratch(),
+            gossip=net.gossip(self.compressor),
+        )
+
+    def step(self, s: State, f: Functions, k: int) -> None:
+        eta = self.stepsize_in(k)
+        f.grad(s.x, s.m)
+        combine(s.x, (1.0, s.x), (-eta, s.m), (-eta, s.y))  # x holds z
+        combine(s.own_q, (1.0, s.x), (-1.0, s.own_h))
+        s.gossip.share(s.q)
+        combine(s.h, (1.0, s.h), (self.alpha, s.q))
+        combine(s.q, (1 - self.alpha, s.q), (1.0, s.h))  # the old h + q
+        s.gossip.difference(s.q, s.m)
+        combine(s.y, (1.0, s.y), (self.gamma / (2 * eta), s.m))
+        combine(s.x, (1.0, s.x), (-self.gamma / 2, s.m))
+        f.prox(s.x, eta)

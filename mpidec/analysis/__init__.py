@@ -1,0 +1,1 @@
+"""Studies, figures and reports, made from result files."""

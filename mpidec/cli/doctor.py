@@ -1,0 +1,66 @@
+"""``mpidec doctor``."""
+
+import shutil
+import sys
+from collections import Counter
+from typing import Any
+
+from mpidec import __version__
+from mpidec.cli.flags import job_flags
+from mpidec.cli.run import starts_ranks
+from mpidec.errors import InputError
+from mpidec.jobs.options import Job
+from mpidec.transport import connect, library
+from mpidec.transport.threads import blas_threads, usable_cores
+from mpidec.units import format_rate, format_seconds
+
+#: Rank 0 is measured against this many ranks at most, each on another host where there are that many.
+_PEERS = 16
+
+
+def _say(label: str, text: object) -> None:
+    print(f"{label:<10} {text}", flush=True)
+
+
+@job_flags("n", "hostfile", "bandwidth", "timeout")
+def doctor(**flags: Any) -> int:
+    """Report the MPI library, launcher, hosts and threads, and measure the links."""
+    from mpidec.cluster.launcher import launch
+
+    job = Job.of(flags)
+    if library.is_rank():
+        starts_ranks(job.n, job.hostfile)
+        _examine_ranks(job)
+        return 0
+    _describe_library()
+    ranks = job.n if job.n or job.hostfile else 2
+    return launch(["doctor", *job.arguments()], ranks, job.hostfile) if starts_ranks(ranks, job.hostfile) else 0
+
+
+def _describe_library() -> None:
+    from mpidec.cluster.launcher import Launcher
+    from mpidec.cluster.slurm import srun_mpi
+
+    _say("mpidec", f"{__version__}, on Python {sys.version.split()[0]} ({sys.executable})")
+    _say("library", f"{library.version(library.import_mpi(initialise=False))} ({library.loaded_path()})")
+    _say("launcher", Launcher.find().path)
+    _say("slurm", f"srun --mpi={srun_mpi()}" + ("" if shutil.which("srun") else " (srun is not on PATH)"))
+
+
+def _examine_ranks(job: Job) -> None:
+    with connect(None, job.timeout, job.bandwidth) as transport:
+        from mpidec.cluster.probe import probe
+
+        if transport.size == 1:
+            raise InputError("there is one rank, so there is no link to measure")
+        facts = transport.collect([len(usable_cores()), blas_threads(), f"{transport.library} ({library.loaded_path()})"])
+        hosts, root = transport.hosts, transport.rank == 0
+        for host, count in Counter(hosts).items() if root else ():
+            cores, threads, loaded = facts[hosts.index(host)]
+            _say("host", f"{host}: {count} rank(s) with {cores} usable core(s) and {threads} BLAS thread(s) each; {loaded}")
+        peers = sorted(range(1, transport.size), key=lambda rank: hosts.index(hosts[rank]) != rank)[:_PEERS]
+        for peer in peers:
+            latency, bandwidth = probe(transport, peer)
+            if root:
+                measured = f"latency {format_seconds(latency)}, bandwidth {format_rate(bandwidth)}"
+                _say("link", f"rank 0 to rank {peer} on {hosts[peer]}: {measured}" + " (emulated)" * bool(job.bandwidth))

@@ -1,0 +1,57 @@
+"""``mpidec list``."""
+
+import inspect
+import textwrap
+from typing import Annotated, Any
+
+import typer
+
+from mpidec.spec import choose
+
+
+def list_parts(
+    what: Annotated[str | None, typer.Argument(help="A kind, such as algorithm; or a part, for its whole text.")] = None,
+) -> None:
+    """List every part with its parameters."""
+    from mpidec.algorithms import ALGORITHMS
+    from mpidec.algorithms.schedules import SCHEDULES
+    from mpidec.codecs import CODECS
+    from mpidec.data.builtin import DATA_SETS
+    from mpidec.graphs import GRAPHS, WEIGHTS
+    from mpidec.jobs.problems import PROBLEMS
+    from mpidec.objectives import REGULARIZERS
+
+    # Each flag's catalogue, and how many leading parameters mpidec itself fills.
+    kinds = {
+        "algorithm": (ALGORITHMS, 0),
+        "compressor": (CODECS, 0),
+        "schedule": (SCHEDULES, 0),
+        "graph": (GRAPHS, 1),
+        "weights": (WEIGHTS, 2),
+        "problem": (PROBLEMS, 0),
+        "regularizer": (REGULARIZERS, 0),
+        "data": (DATA_SETS, 1),
+    }
+    names = [*kinds, *(name for catalogue, _ in kinds.values() for name in catalogue.parts)]
+    if what:
+        what = choose("kind or part", what[:-1] if what[:-1].lower() in kinds else what, dict.fromkeys(names))
+    for flag, (catalogue, filled) in kinds.items():
+        parts = {name: part for name, part in catalogue.parts.items() if what in (None, flag, name)}
+        if parts:
+            print(f"--{flag}")
+        for name, part in parts.items():
+            text = inspect.getdoc(part) or ""
+            print(textwrap.indent(f"{name:<18} {text if what == name else text.splitlines()[0]}", "  "))
+            if parameters := list(inspect.signature(part).parameters.values())[filled:]:
+                print(" " * 21 + "  ".join(_parameter(parameter) for parameter in parameters))
+
+
+def _parameter(parameter: inspect.Parameter) -> str:
+    from mpidec.codecs import CODECS
+
+    default: Any = parameter.default
+    if default is parameter.empty:
+        return f"{parameter.name}=(required)"
+    if hasattr(default, "encode") and not isinstance(default, str):
+        default = CODECS.name_of(default)
+    return f"{parameter.name}={('none' if parameter.name == 'schedule' else 'auto') if default is None else str(default).lower()}"

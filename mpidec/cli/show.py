@@ -1,0 +1,49 @@
+"""``mpidec show``."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mpidec.errors import InputError
+
+if TYPE_CHECKING:
+    from mpidec.record.result import Result
+
+
+def load_all(files: Sequence[Path]) -> list["Result"]:
+    """The results that can be read. Each other file gets a message, and none at all is an error."""
+    from mpidec.record.result import load
+
+    results = []
+    for file in files:
+        try:
+            results.append(load(file))
+        except InputError as error:
+            if len(files) == 1:
+                raise
+            print(f"mpidec: skipped: {error}", file=sys.stderr)
+    if not results:
+        raise InputError("none of the files could be read")
+    return results
+
+
+def show(
+    files: Annotated[list[Path], typer.Argument(help="Result files, of finished, running or killed runs.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON: an object, or a list for several.")] = False,
+    status: Annotated[bool, typer.Option("--status", help="Print the status alone.")] = False,
+) -> None:
+    """Summarise result files."""
+    from mpidec.record.summary import report, summarize
+
+    results = load_all(files)
+    if status:
+        print("\n".join(result.status for result in results))
+    elif as_json:
+        summaries = [{"file": str(result.path), **summarize(result)} for result in results]
+        print(json.dumps(summaries if len(files) > 1 else summaries[0], indent=2))
+    else:
+        print("\n\n".join(map(report, results)))

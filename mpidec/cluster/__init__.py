@@ -1,0 +1,1 @@
+"""Starting ranks: hostfiles, launchers and SLURM."""

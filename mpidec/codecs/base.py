@@ -1,0 +1,127 @@
+"""What a codec is, and the one that does not compress."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpidec.errors import CorruptMessageError, InputError
+
+#: Long vectors are handled this many coordinates at a time, so that scratch space stays in cache.
+FRAME = 2**17
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Codec(Protocol):
+    """A compressor Q, where Q(x) is ``decode(encode(x))``. It keeps no state.
+
+    Three more members are optional. ``variance(d)`` declares the codec unbiased and gives the typical
+    C in E|Q(x) - x|^2 <= C |x|^2. ``block`` says that runs of that many coordinates are encoded on their
+    own, so a vector may be cut between them. ``compress(x, buf, key)`` encodes and leaves Q(x) in ``x``,
+    where that is quicker than decoding.
+    """
+
+    def max_bytes(self, d: int, dtype: DTypeLike) -> int:
+        """The longest message for ``d`` coordinates."""
+
+    def encode(self, x: np.ndarray, buf: np.ndarray, key: int) -> int:
+        """Write ``x`` into the uint8 array ``buf`` and return the length. ``key`` seeds any randomness."""
+
+    def decode(self, buf: np.ndarray, out: np.ndarray) -> None:
+        """Fill ``out``, which has the length and dtype of the encoded vector."""
+
+
+def encodable(codec: Codec, x: np.ndarray, buf: np.ndarray) -> np.ndarray:
+    """``x`` as a contiguous vector, once the kernels cannot write past the end of ``buf``."""
+    if x.ndim != 1 or x.dtype not in _FLOATS:
+        raise ValueError(f"x must be a float32 or float64 vector, not {x.dtype} of shape {x.shape}")
+    needed = codec.max_bytes(len(x), x.dtype)
+    if buf.dtype != np.uint8 or buf.ndim != 1 or not buf.flags.c_contiguous or len(buf) < needed:
+        raise ValueError(f"buf must be a contiguous uint8 array of at least max_bytes = {needed} entries")
+    return np.ascontiguousarray(x)
+
+
+def decodable(buf: Any, out: np.ndarray) -> np.ndarray:
+    """``buf`` as a uint8 array, once ``out`` is a vector that the kernels can fill."""
+    if out.ndim != 1 or out.dtype not in _FLOATS or not out.flags.c_contiguous:
+        raise ValueError(f"out must be a contiguous float32 or float64 vector, not {out.dtype} {out.shape}")
+    return np.frombuffer(buf, np.uint8)
+
+
+def require_length(received: int, expected: int) -> None:
+    """Refuse a message that is cut short or has bytes left over."""
+    if received != expected:
+        raise CorruptMessageError(f"the message has {received} bytes, but its content takes {expected}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """No compression: the array itself is the message."""
+
+    block: ClassVar[int] = 1
+
+    def variance(self, d: int) -> float:
+        return 0.0
+
+    def max_bytes(self, d: int, dtype: DTypeLike) -> int:
+        return d * np.dtype(dtype).itemsize
+
+    def encode(self, x: np.ndarray, buf: np.ndarray, key: int) -> int:
+        buf[: x.nbytes] = encodable(self, x, buf).view(np.uint8)
+        return x.nbytes
+
+    def decode(self, buf: np.ndarray, out: np.ndarray) -> None:
+        buf = decodable(buf, out)
+        require_length(len(buf), out.nbytes)
+        out.view(np.uint8)[:] = buf
+
+
+def compress(codec: Any, x: np.ndarray, buf: np.ndarray, key: int) -> int:
+    """Encode ``x`` and replace it by Q(x), exactly as its receivers will see it."""
+    if hasattr(codec, "compress"):
+        return codec.compress(x, buf, key)
+    size = int(codec.encode(x, buf, key))
+    codec.decode(buf[:size], x)
+    return size
+
+
+def is_unbiased(codec: Any) -> bool:
+    """Whether E Q(x) = x."""
+    return hasattr(codec, "variance")
+
+
+def gaussian_sample(d: int) -> np.ndarray:
+    """The fixed input on which a codec's typical constants are measured."""
+    return np.random.default_rng(0).standard_normal(d)
+
+
+def contraction(codec: Any, d: int) -> float:
+    """The typical delta in |sQ(x) - x|^2 <= (1 - delta)|x|^2, with s = ``shrinkage(codec, d)``."""
+    if is_unbiased(codec):
+        return shrinkage(codec, d)
+    if hasattr(codec, "contraction"):
+        return codec.contraction(d)
+    x = gaussian_sample(min(d, FRAME) if hasattr(codec, "block") else d)
+    q = x.copy()
+    compress(codec, q, np.empty(codec.max_bytes(len(x), x.dtype), np.uint8), 0)
+    delta = 1 - float(np.square(q - x).sum() / np.square(x).sum())
+    if not delta > 0:
+        raise InputError(
+            f"compressor {type(codec).__name__} has an error as large as its input. "
+            "If it is unbiased, give it a method variance(d) that returns its constant C"
+        )
+    return float(f"{delta:.3g}")
+
+
+def shrinkage(codec: Any, d: int) -> float:
+    """The s that makes sQ contractive: 1/(1 + C) for an unbiased codec, and 1 for a biased one."""
+    return 1 / (1 + codec.variance(d)) if is_unbiased(codec) else 1.0
+
+
+def require_codec(codec: Any) -> None:
+    """Refuse an object that lacks part of the protocol."""
+    missing = [name for name in ("max_bytes", "encode", "decode") if not hasattr(codec, name)]
+    if missing:
+        raise InputError(f"compressor {codec!r} lacks the method {missing[0]}")

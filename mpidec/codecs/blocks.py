@@ -1,0 +1,136 @@
+"""Kernels that turn blocks of floats into a 16-bit scale and small integers, and back."""
+
+import math
+
+import numpy as np
+
+from mpidec.kernels import kernel, random_bits, reordering_kernel
+
+#: How a coordinate becomes a symbol.
+STOCHASTIC, NEAREST, SIGN = 0, 1, 2
+
+_SUBNORMAL_CODES = 53
+
+
+@kernel
+def _scale_code(scale: float) -> int:
+    """The smallest 16-bit code whose value is at least ``scale``. Rounding up keeps Q unbiased.
+
+    Codes cover every float64: a power of two for subnormals, and 32 steps to the octave above them.
+    """
+    if scale == 0:
+        return 0
+    mantissa, exponent = math.frexp(scale)
+    if exponent < -1021:
+        return exponent + 1074 + (mantissa > 0.5)
+    return _SUBNORMAL_CODES + (exponent + 1021) * 32 + math.ceil((mantissa - 0.5) * 64)
+
+
+@kernel
+def _scale_value(code: int, like: np.ndarray) -> float:
+    if code < _SUBNORMAL_CODES:
+        value = math.ldexp(1.0 if code else 0.0, code - 1075)
+    else:
+        octave, step = divmod(code - _SUBNORMAL_CODES, 32)
+        value = math.ldexp(0.5 + step / 64, octave - 1021)
+    return like.dtype.type(min(value, np.finfo(like.dtype).max))
+
+
+@kernel
+def _largest(x: np.ndarray) -> float:
+    """max |x|, or NaN. Bit patterns order as magnitudes do, and an integer maximum vectorises."""
+    if x.itemsize == 4:
+        narrow = np.int32(0)
+        for j in range(len(x)):
+            narrow = max(narrow, np.int32(np.float32(abs(x[j])).view(np.int32)))
+        return np.float64(np.int32(narrow).view(np.float32))
+    wide = np.int64(0)
+    for j in range(len(x)):
+        wide = max(wide, np.float64(abs(x[j])).view(np.int64))
+    return np.int64(wide).view(np.float64)
+
+
+@reordering_kernel
+def _power_sum(x: np.ndarray, factor: float, p: float) -> float:
+    total = 0.0
+    if p == 1:
+        for j in range(len(x)):
+            total += abs(x[j] * factor)
+    elif p == 2:
+        for j in range(len(x)):
+            total += (x[j] * factor) ** 2
+    else:
+        for j in range(len(x)):
+            total += abs(x[j] * factor) ** p
+    return total
+
+
+@kernel
+def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
+    """24 random bits from a 32-bit multiply-xorshift hash, which vectorises."""
+    u = np.uint32
+    z = u(u(counter ^ u(counter >> u(16))) * u(0x21F0AAAD))
+    z = u(u(z ^ u(z >> u(15)) ^ salt) * u(0x735A2D97))
+    return np.int32(u(z >> u(8)))
+
+
+@kernel
+def quantize(
+    x: np.ndarray,
+    block: int,
+    levels: int,
+    norm: float,
+    rule: int,
+    key: int,
+    scales: np.ndarray,
+    symbols: np.ndarray,
+) -> bool:
+    """Fill ``scales`` (two bytes a block) and ``symbols``. False if ``x`` is not finite."""
+    real, limits = x.dtype.type, np.finfo(x.dtype)
+    for b in range((len(x) + block - 1) // block):
+        part, out = x[b * block : (b + 1) * block], symbols[b * block : (b + 1) * block]
+        size = _largest(part)
+        if not math.isfinite(size):
+            return False
+        if size > 0 and norm < math.inf:
+            unit = min(max(size, 1e-300), 1e300)
+            relative = _power_sum(part, 1 / unit, norm) ** (1 / norm)
+            size = unit * (relative / len(part)) if rule == SIGN else max(size, unit * relative)
+        code = _scale_code(min(size, np.float64(limits.max)))
+        scales[2 * b], scales[2 * b + 1] = code & 255, code >> 8
+        if code == 0:
+            out[:] = 0
+        elif rule == SIGN:
+            for j in range(len(part)):
+                out[j] = -1 if part[j] < 0 else 0
+        else:
+            scale = _scale_value(code, x)
+            # Two factors, because levels / scale alone overflows for a subnormal scale.
+            lift = real(2.0**80 if scale < 2.0**-80 else 2.0**-40 if scale > 2.0**80 else 1.0)
+            factor, top = real(levels / np.float64(scale * lift)), real(levels)
+            seed = random_bits(key, b)
+            counter, salt = np.uint32(seed), np.uint32(seed >> np.uint64(32))
+            for j in range(len(part)):
+                level = min(abs(part[j]) * lift * factor, top)
+                below = np.int32(level)
+                chance = np.float32(level - real(below)) * np.float32(2**24)
+                threshold = np.float32(_uniform(np.uint32(counter + j), salt))
+                if rule == NEAREST:
+                    threshold = np.float32(2**23)
+                magnitude = np.int32(below + (chance > threshold))
+                out[j] = -magnitude if part[j] < 0 else magnitude
+    return True
+
+
+@kernel
+def dequantize(
+    scales: np.ndarray, symbols: np.ndarray, block: int, levels: int, rule: int, out: np.ndarray
+) -> None:
+    """The floats that ``scales`` and ``symbols`` stand for."""
+    real = out.dtype.type
+    step, offset = (real(2), real(1)) if rule == SIGN else (real(1 / levels), real(0))
+    for b in range((len(out) + block - 1) // block):
+        part, codes = out[b * block : (b + 1) * block], symbols[b * block : (b + 1) * block]
+        scale = _scale_value(np.int64(scales[2 * b]) | np.int64(scales[2 * b + 1]) << 8, out)
+        for j in range(len(part)):
+            part[j] = (real(codes[j]) * step + offset) * scale

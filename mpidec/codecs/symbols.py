@@ -1,0 +1,201 @@
+"""The entropy stage: small signed integers to bytes and back.
+
+A frame of symbols takes the first of three forms that suits it. Short or sparse frames list the gaps
+between their non-zeros in a Rice code, which needs no table. Long ones are packed into bytes and passed
+through Zstandard's Huffman stage. If neither helps, the packed bytes go as they are.
+"""
+
+import threading
+
+import numpy as np
+import zstandard
+
+from mpidec.codecs import bits
+from mpidec.codecs.base import FRAME
+from mpidec.errors import CorruptMessageError
+from mpidec.kernels import kernel
+
+#: The first byte of a frame. Values below these are the gap form, and hold its two Rice parameters.
+PACKED, ZSTANDARD = 254, 255
+
+#: Under this many packed bytes, a Huffman table costs more than it saves.
+_SHORT = 600
+
+
+class _Workspace(threading.local):
+    """Scratch space, made once for each thread."""
+
+    def __init__(self) -> None:
+        self.symbols = np.empty(FRAME, np.int8)
+        self.wide_symbols = np.empty(FRAME, np.int16)
+        self.packed = np.empty(FRAME, np.uint8)
+        huffman_only = zstandard.ZstdCompressionParameters(
+            strategy=zstandard.STRATEGY_FAST,
+            min_match=7,
+            hash_log=6,
+            chain_log=6,
+            search_log=1,
+            window_log=17,
+            write_content_size=False,
+            format=zstandard.FORMAT_ZSTD1_MAGICLESS,
+        )
+        self.compressor = zstandard.ZstdCompressor(compression_params=huffman_only)
+        self.decompressor = zstandard.ZstdDecompressor(format=zstandard.FORMAT_ZSTD1_MAGICLESS)
+
+
+_workspace = _Workspace()
+
+
+def scratch(count: int, width: int) -> np.ndarray:
+    """Room for one frame of symbols of ``width`` bits."""
+    return (_workspace.wide_symbols if width == 16 else _workspace.symbols)[:count]
+
+
+def max_bytes(count: int, width: int) -> int:
+    """The longest frame for ``count`` symbols."""
+    return (count * width + 7) // 8 + (2 if width == 16 else 1)
+
+
+def write(symbols: np.ndarray, width: int, buf: np.ndarray) -> int:
+    """Write a frame and return its length. ``width`` is 1 (0 or -1), 2, 4, 8 or 16 bits."""
+    if width == 16:
+        plane = scratch(len(symbols), 8)
+        _split(symbols, plane, False)
+        size = write(plane, 8, buf)
+        _split(symbols, plane, True)
+        return size + write(plane, 8, buf[size:])
+    size, worth_huffman = _write_gaps_or_packed(symbols, width, buf)
+    if worth_huffman:
+        coded = _workspace.compressor.compress(buf[1:size].data)
+        if len(coded) + 4 < size:
+            size = len(coded) + 4
+            buf.data[:4] = (ZSTANDARD | len(coded) << 8).to_bytes(4, "little")
+            buf.data[4:size] = coded
+    return size
+
+
+def read(buf: np.ndarray, width: int, symbols: np.ndarray) -> int:
+    """Fill ``symbols`` from the frame at the start of ``buf``, and return the frame's length."""
+    if width == 16:
+        plane = scratch(len(symbols), 8)
+        size = read(buf, 8, plane)
+        symbols[:] = plane
+        size += read(buf[size:], 8, plane)
+        _join(symbols, plane)
+        return size
+    size = _read_gaps_or_packed(buf, width, symbols)
+    if size == 0:
+        size = 4 + int.from_bytes(buf.data[1:4], "little")
+        packed = _workspace.packed[: max_bytes(len(symbols), width) - 1]
+        try:
+            filled = _workspace.decompressor.stream_reader(buf[4:size].data).readinto(packed.data)  # type: ignore[arg-type]
+        except zstandard.ZstdError as error:
+            raise CorruptMessageError(f"the message's symbols do not decode: {error}") from None
+        if filled != len(packed):
+            size = -1
+        _unpack(packed, width, symbols)
+    if not 0 < size <= len(buf):
+        raise CorruptMessageError("the message's symbols are cut short or corrupt")
+    return size
+
+
+@kernel
+def _split(wide: np.ndarray, plane: np.ndarray, high: bool) -> None:
+    for j in range(len(wide)):
+        plane[j] = (wide[j] + 128) >> 8 if high else wide[j]
+
+
+@kernel
+def _join(low: np.ndarray, high: np.ndarray) -> None:
+    for j in range(len(low)):
+        low[j] += high[j] << 8
+
+
+@kernel
+def _pack(symbols: np.ndarray, width: int, packed: np.ndarray) -> None:
+    """Byte j takes symbols j, j + m, j + 2m, ..., where m is the number of bytes, so that loops vectorise."""
+    m, mask = len(packed), np.uint8((1 << width) - 1)
+    packed[:] = 0
+    for lane in range(8 // width):
+        part, factor = symbols[lane * m : (lane + 1) * m], np.uint8(1 << lane * width)
+        for j in range(len(part)):
+            packed[j] |= np.uint8((np.uint8(part[j]) & mask) * factor)
+
+
+@kernel
+def _unpack(packed: np.ndarray, width: int, symbols: np.ndarray) -> None:
+    m, down = len(packed), np.int8((8 - width) & 7)
+    for lane in range(8 // width):
+        part, factor = symbols[lane * m : (lane + 1) * m], np.uint8(1 << (8 - (lane + 1) * width))
+        for j in range(len(part)):
+            part[j] = np.int8(packed[j] * factor) >> down
+
+
+@kernel
+def _write_gaps_or_packed(symbols: np.ndarray, width: int, buf: np.ndarray) -> tuple[int, bool]:
+    n = len(symbols)
+    size = 1 + (n * width + 7) // 8
+    nonzeros, total = np.int32(0), np.int32(0)
+    for j in range(n):
+        nonzeros = np.int32(nonzeros + (symbols[j] != 0))
+        total = np.int32(total + abs(symbols[j]))
+    # Huffman's code spends a whole bit on a byte of zeros, which is too much once most bytes are zero.
+    if size < _SHORT or nonzeros * 16 < n * min(width, 4) + n:
+        gap_bits = bits.rice_parameter(n - nonzeros, nonzeros + 1)
+        size_bits = min(bits.rice_parameter(total - nonzeros, nonzeros), 7)
+        length = _write_gaps(symbols, width, gap_bits, size_bits, buf[:size])
+        if length < size:
+            return length, False
+    buf[0] = PACKED
+    _pack(symbols, width, buf[1:size])
+    return size, size >= _SHORT
+
+
+@kernel
+def _write_gaps(symbols: np.ndarray, width: int, gap_bits: int, size_bits: int, buf: np.ndarray) -> int:
+    writer = bits.put(buf, (0, 0, 0), gap_bits << 3 | size_bits, 8)
+    n, following = len(symbols), 0
+    for start in range(0, n, 64):
+        group, present = symbols[start : start + 64], 0
+        for j in range(len(group)):
+            present |= np.int64(group[j] != 0) << j
+        while present:
+            j = start + bits.trailing_zeros(present)
+            present &= present - 1
+            writer = bits.put_rice(buf, writer, j - following, gap_bits)
+            if width > 1:
+                writer = bits.put(buf, writer, np.int64(symbols[j] < 0), 1)
+            if width > 2:
+                writer = bits.put_rice(buf, writer, abs(np.int64(symbols[j])) - 1, size_bits)
+            following = j + 1
+    return bits.close(buf, bits.put_rice(buf, writer, n - following, gap_bits))
+
+
+@kernel
+def _read_gaps_or_packed(buf: np.ndarray, width: int, symbols: np.ndarray) -> int:
+    """The frame's length; 0 for a Zstandard frame, and -1 for a corrupt one."""
+    n = len(symbols)
+    if len(buf) == 0:
+        return -1
+    if buf[0] == ZSTANDARD:
+        return 0
+    if buf[0] == PACKED:
+        size = 1 + (n * width + 7) // 8
+        if size <= len(buf):
+            _unpack(buf[1:size], width, symbols)
+        return size
+    gap_bits, size_bits = min(np.int64(buf[0]) >> 3, 30), np.int64(buf[0]) & 7
+    symbols[:] = 0
+    j, position = 0, 8
+    while True:
+        gap, position = bits.get_rice(buf, position, gap_bits)
+        j += gap
+        if j >= n:
+            return (position + 7) // 8 if j == n else -1
+        negative, magnitude = 1, 0
+        if width > 1:
+            negative, position = bits.peek(buf, position) & 1, position + 1
+        if width > 2:
+            magnitude, position = bits.get_rice(buf, position, size_bits)
+        symbols[j] = (1 - 2 * negative) * (magnitude + 1)
+        j += 1

@@ -1,0 +1,84 @@
+"""Splitting delimited text into cells, for data, edge lists and weight matrices."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mpidec.errors import InputError
+from mpidec.files import read_lines
+
+_DELIMITERS = "\t;|, "
+_BLANK = _DELIMITERS + '"\n\xa0\x1a'
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 40, 2**20
+
+
+class Delimited:
+    """A delimited text file without its empty rows, its ``#`` comments and Excel's ``sep=`` line."""
+
+    def __init__(self, path: str | Path, what: str) -> None:
+        self.name, self._path, self._what = repr(str(path)), path, what
+        #: The comment just above the first row. NumPy writes its header there.
+        self.comment = ""
+        sample, size = [], 0
+        for _, line in itertools.islice(self.lines(), _SAMPLE_LINES):
+            sample.append(re.sub(" +", " ", re.sub(r'"[^"]*"', "q", line).strip(" \n")))
+            size += len(line)
+            if size > _SAMPLE_CHARACTERS and len(sample) > 4:
+                break
+        if not sample:
+            raise InputError(f"{what} {self.name} is empty")
+        self.delimiter = _sniff(sample[len(sample) // 2 :][:-1] or sample[-1:])
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each row's text, with the number of its first line. A quoted cell may span lines."""
+        numbered, started = enumerate(read_lines(self._path, self._what), 1), False
+        for number, line in numbered:
+            if line[:1] in _BLANK and not line.strip(_BLANK):
+                continue
+            if line[0] == "#" and not line.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME", "##,")):
+                self.comment = self.comment if started else line.lstrip("# ")
+                continue
+            if '"' in line:
+                for _, more in itertools.islice(numbered, 20 if line.count('"') % 2 else 0):
+                    line += more
+                    if line.count('"') % 2 == 0:
+                        break
+                if line.count('"') % 2:
+                    raise InputError(f"{self.name}, line {number}: a quotation mark is not closed")
+            if started or not re.fullmatch(r'"?sep=."?\s*', line, re.IGNORECASE):
+                started = True
+                yield number, line
+
+    def cells(self, lines: Iterable[str]) -> list[list[str]]:
+        """The cells of each of the rows."""
+        if self.delimiter == " ":
+            lines = (line.strip().replace("\t", " ") for line in lines)
+        try:
+            return list(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"cannot read {self._what} {self.name}: {error}") from None
+
+    def rows(self, limit: int | None = None) -> list[tuple[int, list[str]]]:
+        """The first rows' line numbers and trimmed cells, without empty cells at the end."""
+        numbers, lines = zip(*itertools.islice(self.lines(), limit), strict=True)
+        return [(number, trimmed(cells)) for number, cells in zip(numbers, self.cells(lines), strict=True)]
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _sniff(rows: list[str]) -> str:
+    """The delimiter of some rows from the body of a file. A comma ranks low, as it may be a decimal mark."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    marks = ["".join(re.findall(f"[{_DELIMITERS}]", row)) + "x" for row in rows]
+    try:
+        return sniffer.sniff("\n".join(marks), _DELIMITERS).delimiter
+    except csv.Error:  # ragged rows, which the caller will name
+        return max(_DELIMITERS, key=lambda mark: sum(mark in row for row in marks))

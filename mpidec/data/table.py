@@ -1,0 +1,138 @@
+"""What every data source provides."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpidec import limits
+from mpidec.errors import InputError
+
+MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?"))
+
+#: Sources are read about this many bytes at a time.
+BATCH_BYTES = 2**22
+
+
+@dataclass
+class Shard:
+    """Dense or sparse rows, and their labels: float64, or else text."""
+
+    X: Any
+    y: np.ndarray
+
+
+class Table:
+    """Rows that can be read selectively, so that a rank holds no more than its share.
+
+    Attributes
+    ----------
+    name
+        The source, as messages quote it.
+    header, label
+        The features' names and the label's, if the source has them.
+    indexed
+        Whether columns are numbered as the file does, so that index base and width are still open.
+    """
+
+    name: str
+    rows: int
+    header: list[str] | None = None
+    label: str | None = None
+    indexed = False
+
+    def batches(self, rows: np.ndarray) -> Iterator[Shard]:
+        """The given rows, which are in rising order, a few at a time."""
+        raise NotImplementedError
+
+    def conform(self, header: list[str], label: str, other: str) -> None:
+        """Use the columns, and their order, of the table named ``other``."""
+
+    def take(self, rows: np.ndarray, dtype: Any) -> Shard:
+        """The given rows, at least one and in rising order."""
+        dense, sparse, labels, filled = None, [], [], 0
+        for batch in self.batches(rows):
+            with np.errstate(over="ignore"):
+                X = batch.X.astype(dtype, copy=False)
+            self._require_finite(X, rows[filled:], dtype)
+            if hasattr(X, "indptr"):
+                sparse.append(X)
+            else:
+                if dense is None:
+                    limits.require_memory(len(rows) * X.shape[1] * X.itemsize, f"this rank's share of {self.name}")
+                    dense = np.empty((len(rows), X.shape[1]), dtype)
+                dense[filled : filled + len(X)] = X
+            labels.append(batch.y)
+            filled += len(batch.y)
+        if filled != len(rows):
+            raise InputError(f"{self.name} changed while it was being read")
+        return Shard(_stack(sparse) if sparse else dense, self.join_labels(labels))
+
+    def join_labels(self, parts: list[np.ndarray]) -> np.ndarray:
+        if len({part.dtype.kind for part in parts}) > 1:
+            text = next(part for part in parts if part.dtype.kind == "U")
+            raise InputError(f"{self.name} has the label {str(text[0])!r} among labels that are numbers")
+        return np.concatenate(parts)
+
+    def _require_finite(self, X: Any, rows: np.ndarray, dtype: Any) -> None:
+        if np.isfinite(X.data if hasattr(X, "indptr") else X).all():
+            return
+        if hasattr(X, "indptr"):
+            entry = np.isfinite(X.data).argmin()
+            row, column = np.searchsorted(X.indptr, entry, "right") - 1, X.indices[entry] - self.indexed
+        else:
+            row, column = np.argwhere(~np.isfinite(X))[0]
+        raise InputError(
+            f"{self.name}, data row {rows[row] + 1}, feature {column + 1}: "
+            f"the value is missing (NaN), infinite or too large for {np.dtype(dtype)}"
+        )
+
+
+def _stack(parts: list[Any]) -> Any:
+    from scipy import sparse
+
+    width = max(part.shape[1] for part in parts)
+    for part in parts:
+        part.resize(part.shape[0], width)
+    return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return "_" not in text
+
+
+def parse_labels(cells: Sequence[str], name: str, unit: str, places: Sequence[int]) -> np.ndarray:
+    """Labels as numbers if they all are, and otherwise as text. ``places`` says where each one stood."""
+    distinct = {cell: cell.strip() for cell in set(cells)}
+    numbers = {cell for cell, text in distinct.items() if is_number(text)}
+    wrong = {cell for cell, text in distinct.items() if text.lower() in MISSING}
+    wrong |= {cell for cell in numbers if not np.isfinite(float(cell))}
+    cause = "is missing or not finite"
+    if not wrong and numbers and len(numbers) < len(distinct):
+        wrong, cause = set(distinct) - numbers, "is text, but other labels are numbers"
+    if wrong:
+        at = next(i for i, cell in enumerate(cells) if cell in wrong)
+        raise InputError(f"{name}, {unit} {places[at]}: the label {cells[at].strip()[:40]!r} {cause}")
+    return np.array(cells, float) if numbers else np.array([distinct[cell] for cell in cells])
+
+
+def pick_lines(lines: Iterator[tuple[int, str]], rows: np.ndarray) -> Iterator[tuple[list[int], list[str]]]:
+    """Batches of the wanted rows of a text file, with their line numbers."""
+    wanted = np.zeros(rows[-1] + 1, bool)
+    wanted[rows] = True
+    numbers, texts, size = [], [], 0
+    for take, (number, text) in zip(wanted.data, lines, strict=False):
+        if take:
+            numbers.append(number)
+            texts.append(text)
+            size += len(text)
+            if size > BATCH_BYTES:
+                yield numbers, texts
+                numbers, texts, size = [], [], 0
+    if texts:
+        yield numbers, texts

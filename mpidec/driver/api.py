@@ -1,0 +1,150 @@
+"""``solve``, the way in from Python and from the command."""
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpidec.driver.loop import Loop
+from mpidec.driver.prepare import Task, prepare
+from mpidec.driver.settings import ROUNDS, Progress, Settings
+from mpidec.errors import InputError
+from mpidec.record.meter import Metrics
+from mpidec.record.recorder import Saved
+from mpidec.record.result import Result
+from mpidec.signals import Signals
+from mpidec.transport import Transport, connect
+from mpidec.transport.session import TIMEOUT
+
+
+def solve(
+    local: Callable[[int], Any],
+    x0: Any,
+    algorithm: Any = None,
+    *,
+    graph: Any = None,
+    weights: Any = None,
+    agents: int | None = None,
+    regularizer: Any = None,
+    rounds: int = ROUNDS,
+    tol: float | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    force: bool = False,
+    resume: bool = False,
+    checkpoint_every: str | float | None = None,
+    time_limit: str | float | None = None,
+    record_every: int | None = None,
+    reference: Any = None,
+    metrics: Metrics | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    check: bool = True,
+    timeout: str | float = TIMEOUT,
+    bandwidth: str | float | None = None,
+    comm: Any = None,
+) -> Result:
+    """Minimise the mean of the agents' functions plus a regulariser. Every rank calls it, and gets the result.
+
+    Under plain ``python`` all agents run in this process, with the same iterates to the bit.
+
+    Parameters
+    ----------
+    local
+        ``local(i)`` returns agent i's objective. It is called only on the rank that holds agent i.
+    x0
+        The starting vector, or for a decentralized method a row per agent. Float32 selects a float32 run.
+    algorithm
+        An object such as ``NIDS()``, the default, or its name.
+    graph, weights
+        For a decentralized method: a networkx graph, name or file, by default a ring; and a weight rule,
+        matrix or file, by default Metropolis.
+    agents
+        By default the graph's nodes, or one for each rank that is not a dedicated master.
+    regularizer
+        R, such as ``L1(0.1)``.
+    rounds, tol
+        Stop at the round limit, or when relative stationarity and disagreement are below ``tol``: by
+        default 1e-8, or 1e-5 in float32. With ``tol=0`` every round runs.
+    seed
+        For mini-batches and random compressors.
+    out, force, resume
+        The result file; whether it may be overwritten; and whether to continue it if it exists.
+    checkpoint_every
+        A duration, or ``"off"``. By default an interval at which checkpoints cost 1% of the time.
+    time_limit
+        Checkpoint and stop, with status ``interrupted``, after this duration.
+    record_every
+        Record every so many rounds. By default the gaps grow with the run.
+    reference
+        A known solution. The history then has ``error``.
+    metrics
+        ``metrics(i, x)`` returns named numbers for agent i; the history gets their means over agents.
+    progress
+        Called on rank 0 a few times a second with a ``Progress``.
+    check
+        False lets an algorithm run where its conditions on W or the compressor fail.
+    timeout
+        End the job when a rank has not answered for this duration.
+    bandwidth
+        Emulate links of this speed, such as ``"200Mbit"``.
+    comm
+        An mpi4py communicator, in place of all ranks.
+
+    Examples
+    --------
+    >>> import numpy as np, mpidec as md
+    >>> def local(i):
+    ...     return md.Smooth(value=lambda x: ((x - i) ** 2).sum() / 2, grad=lambda x: x - i, L=1)
+    >>> md.solve(local, np.zeros(2), md.NIDS(), graph=md.graphs.ring(5)).x.round(6)
+    array([2., 2.])
+    """
+    task = Task(local, x0, algorithm, graph, weights, agents, regularizer, seed, reference, metrics, check)
+    settings = Settings(rounds, tol, out, force, resume, checkpoint_every, time_limit, record_every, progress)
+    with connect(comm, timeout, bandwidth) as transport:
+        result = drive(transport, lambda: task, settings)
+    if result.status == "diverged" and transport.rank == 0:
+        warnings.warn(f"the run diverged: {result.reason}", RuntimeWarning, stacklevel=2)
+    return result
+
+
+def drive(transport: Transport, make_task: Callable[[], Task], settings: Settings) -> Result:
+    """Run a task on an open transport. It is made only once the output is known to be usable."""
+    continuing = False
+    with transport.agreed():
+        settings.validate()
+        if settings.out and transport.rank == 0:
+            from mpidec.record.file import require_writable
+
+            require_writable(settings.out, settings.force or settings.resume)
+            continuing = settings.resume and os.path.exists(settings.out)
+    saved = Saved.read(transport, settings.out) if transport.announce(continuing) else None
+    finished = False
+    if saved:
+        with transport.agreed():
+            finished = _is_finished(saved, settings)
+    with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported once, as a status
+        run = prepare(transport, make_task(), settings, saved)
+        with Signals() as signals:
+            loop = Loop(run, settings, saved, signals)
+            if saved and finished:
+                loop.verify()
+                return saved.result(transport, settings.out)
+            return loop.run()
+
+
+def _is_finished(saved: Saved, settings: Settings) -> bool:
+    status, name = saved.attributes["status"], repr(str(settings.out))
+    if status == "diverged":
+        raise InputError(f"{name} diverged, so it cannot be resumed: start again with a smaller stepsize")
+    stricter = settings.tol is not None and settings.tol < saved.attributes["config"]["tol"]
+    stricter |= settings.target != saved.attributes["config"].get("target")
+    if (status == "converged" and not stricter) or (status == "round-limit" and saved.round == settings.rounds):
+        return True
+    if saved.round >= settings.rounds:
+        raise InputError(f"{name} has done {saved.round:,} rounds: set a round limit above that")
+    if saved.round and not saved.progress:
+        raise InputError(f"{name} has no checkpoint, because checkpoints were off")
+    return False

@@ -1,0 +1,138 @@
+"""The options of a run. Flags, TOML files, studies and batch scripts all go through ``Job``."""
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpidec.errors import InputError
+from mpidec.files import read_lines
+from mpidec.spec import choose, unparse
+
+
+def _option(kind: type, text: str, default: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": text})
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every option of ``mpidec run``."""
+
+    n: int | None = _option(int, "Start this many ranks. Leave it out under mpirun or srun.")
+    hostfile: str | None = _option(str, "Hosts for the ranks, in Open MPI's or MPICH's dialect.")
+    agents: int | None = _option(int, "Agents in all; by default one for each rank but a dedicated master.")
+    algorithm: str = _option(str, "The method, as NAME or NAME:key=value,...; see `mpidec list`.", "nids")
+    compressor: str | None = _option(str, "The codec; by default the algorithm's own.")
+    schedule: str | None = _option(str, "A stepsize schedule: diminishing, step or cosine.")
+    graph: str | None = _option(str, "A topology or an edge list file; by default ring.")
+    weights: str | None = _option(str, "A weight rule or a matrix file; by default metropolis.")
+    problem: str = _option(str, "The loss, such as logistic:l2=1e-3,l1=1e-4,intercept=true.", "least-squares")
+    regularizer: str | None = _option(str, "A further term, such as non-negative or box:lower=-1,upper=1.")
+    data: str | None = _option(str, "A file, a pattern with {agent}, or a built-in set such as synthetic.")
+    test_data: str | None = _option(str, "Held-out rows, for test loss and accuracy.")
+    label: str | None = _option(str, "A CSV file's label column, by name or position from 1; by default the last.")
+    split: str = _option(str, "How one file's rows are dealt out: contiguous, shuffled or label.", "contiguous")
+    batch: int | None = _option(int, "Mini-batch rows for each agent; by default all.")
+    seed: int = _option(int, "For mini-batches, random compressors and shuffling.", 0)
+    dtype: str | None = _option(str, "float64, the default, or float32.")
+    rounds: int | None = _option(int, "The round limit; by default 100000.")
+    tol: float | None = _option(float, "Stop below this relative residual; by default 1e-8. 0 runs every round.")
+    reference: bool = _option(bool, "Solve the problem first, and record the error against that.", False)
+    target: float | None = _option(float, "Stop at this error, in place of --tol. Implies --reference.")
+    record_every: int | None = _option(int, "Rounds between records; by default the gaps grow.")
+    out: str | None = _option(str, "The result file; by default a new one named after the algorithm.")
+    force: bool = _option(bool, "Overwrite the result file.", False)
+    resume: bool = _option(bool, "Continue the result file if it exists.", False)
+    checkpoint_every: str | None = _option(str, "A duration, or off; by default what costs 1% of the time.")
+    time_limit: str | None = _option(str, "Checkpoint and stop after this duration, such as 10m.")
+    timeout: str = _option(str, "End the job when a rank has not answered for this long.", "5m")
+    bandwidth: str | None = _option(str, "Emulate links of this speed, such as 200Mbit.")
+    check: bool = _option(bool, "Refuse a W or a compressor that breaks the method's conditions.", True)
+    quiet: bool = _option(bool, "Print neither progress nor summary.", False)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Job":
+        """A job from options as people write them. Those that are None keep their default."""
+        values = {}
+        for key, value in options.items():
+            if value is not None:
+                name = option_name(key)
+                if name in values:
+                    raise InputError(f"the option {name} is given twice")
+                values[name] = _converted(name, value)
+        return cls(**values)
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {name: value for name, value in vars(self).items() if value != OPTIONS[name].default}
+
+    def arguments(self) -> list[str]:
+        """The flags of ``mpidec run`` for this job, without those that start ranks."""
+        flags = []
+        for name, value in self.given().items():
+            flag = name.replace("_", "-")
+            if name not in ("n", "hostfile"):
+                flags.append(f"--{'no-' * (not value)}{flag}" if isinstance(value, bool) else f"--{flag}={value}")
+        return flags
+
+    def anchored(self) -> "Job":
+        """The job with absolute paths to its input files, so that it can be resumed from anywhere."""
+        paths = {name: getattr(self, name) for name in ("data", "test_data", "graph", "weights")}
+        files = {
+            name: os.path.abspath(os.path.expanduser(path))
+            for name, path in paths.items()
+            if path and (os.path.exists(os.path.expanduser(path)) or "{agent" in path.lower())
+        }
+        return dataclasses.replace(self, **files)
+
+
+OPTIONS = {field.name: field for field in dataclasses.fields(Job)}
+_ALIASES = {"ranks": "n", "method": "algorithm", "regulariser": "regularizer"}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def option_name(key: str) -> str:
+    """The field that a key spells."""
+    name = choose("option", key, [*(name.replace("_", "-") for name in OPTIONS), *_ALIASES])
+    return _ALIASES.get(name, name.replace("-", "_"))
+
+
+def _converted(name: str, value: Any) -> Any:
+    kind = OPTIONS[name].metadata["kind"]
+    if kind is str and isinstance(value, dict) and "name" in value:
+        return unparse(value["name"], {key: item for key, item in value.items() if key != "name"})
+    if kind is str and not isinstance(value, list | dict):
+        return str(value)
+    if kind is bool and str(value).lower() in ("true", "false"):
+        return str(value).lower() == "true"
+    if kind in (int, float) and isinstance(value, int) and not isinstance(value, bool):
+        return kind(value)
+    if kind in (int, float) and isinstance(value, float | str):
+        try:
+            if kind is float or float(value).is_integer():
+                return kind(value if str(value).isdigit() else float(value))
+        except ValueError:
+            pass
+    hint = ". Lists belong in a study, for `mpidec compare`" if isinstance(value, list) else ""
+    raise InputError(f"{name.replace('_', '-')} must be {_KINDS[kind]}, not {value!r}{hint}")
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """The tables of a TOML file."""
+    try:
+        return tomllib.loads("".join(read_lines(path, "configuration file")))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{str(path)!r} is not valid TOML: {error}") from None
+
+
+def read_job(path: str | Path | None, flags: Mapping[str, Any]) -> Job:
+    """The job in a TOML file, if there is one, with ``flags`` taking precedence."""
+    options = read_toml(path) if path else {}
+    try:
+        written = Job.of(options).given()
+    except InputError as error:
+        raise InputError(f"{str(path)!r}: {error}") from None
+    return Job.of(written | {name: value for name, value in flags.items() if value is not None})

@@ -1,0 +1,121 @@
+"""The built-in convex problems: minimise (1/m) sum of losses + (l2/2) |x|^2 + l1 |x|_1 over m rows in all."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mpidec import limits
+from mpidec.data.table import Shard
+from mpidec.driver.prepare import Task, require_room
+from mpidec.errors import InputError, require_number
+from mpidec.jobs.options import Job
+from mpidec.jobs.shards import Shards, load_shards, show_label
+from mpidec.network import Placement
+from mpidec.objectives import REGULARIZERS, LeastSquares, Logistic, Softmax
+from mpidec.objectives.regularizers import Penalty
+from mpidec.record.meter import Metrics
+from mpidec.spec import Catalogue
+from mpidec.transport import Transport
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    l2: float = 0.0
+    l1: float = 0.0
+    intercept: bool = False
+
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        require_number("l2", self.l2)
+        require_number("l1", self.l1)
+        if self.intercept not in (True, False):
+            raise InputError(f"intercept must be true or false, not {self.intercept!r}")
+
+    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str) -> Task:
+        """Load this rank's rows. Each f_i weighs its losses by n/m, so the mean f_i is the pooled problem."""
+        with transport.agreed():
+            if job.data is None:
+                raise InputError("give the rows with --data: a file, a pattern with {agent}, or synthetic")
+        shards = load_shards(transport, placement, job, self.name, dtype)
+        schema = shards.schema
+        outputs = len(schema.classes) if self.name == "softmax" else 1
+        d = outputs * (schema.features + self.intercept)
+        with transport.agreed():
+            limits.require_dimension(d, f"the data's {schema.features:,} features")
+            require_room(transport, placement, d, np.dtype(dtype).itemsize)
+            models = self._models(shards, placement, l2=self.l2, batch=job.batch)
+            regularizer = self._regularizer(job, outputs * self.intercept)
+        notes = []
+        if schema.classes and outputs == 1:
+            notes.append(f"The positive class is {show_label(schema.classes[1])}.")
+        if schema.columns:
+            notes.append(f"The label is the column {schema.columns[1]!r}.")
+        about = {"rows": shards.rows, "features": schema.features, "classes": schema.classes, "notes": notes}
+        task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about)
+        if job.test_data:
+            task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
+        return task
+
+    def _models(self, shards: Shards, placement: Placement, **options: Any) -> dict[int, Any]:
+        options |= {"intercept": self.intercept, "weight": placement.agents / shards.rows}
+        return {i: self.model(shard, shards.schema.classes, **options) for i, shard in shards.local.items()}
+
+    def _regularizer(self, job: Job, free: int) -> Any:
+        given = REGULARIZERS.coerce(job.regularizer)
+        if given is None and not self.l1:
+            return None
+        if isinstance(given := given or Penalty(), Penalty):
+            return dataclasses.replace(given, l1=given.l1 + self.l1, free=free)
+        if self.l1:
+            raise InputError("l1 cannot be added to your own regularizer: include it in your prox")
+        return given
+
+    def _held_out(self, shards: Shards, placement: Placement) -> Metrics:
+        models = self._models(shards, placement)
+
+        def metrics(agent: int, x: np.ndarray) -> dict[str, float]:
+            model = models.get(agent)  # a small test set leaves some agents without rows
+            values = {"test_loss": model.value(x) if model else 0.0}
+            if self.name != "least-squares":
+                values["test_accuracy"] = model.weight * model.correct(x) if model else 0.0
+            return values
+
+        return metrics
+
+
+class LeastSquaresProblem(LinearProblem):
+    """The loss (a'x - b)^2 / 2. Two text labels count as -1 and +1."""
+
+    name = "least-squares"
+
+    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+        return LeastSquares(shard.X, 2 * shard.y - 1 if classes else shard.y, **options)
+
+
+class LogisticProblem(LinearProblem):
+    """The loss log(1 + exp(-b a'x)), where b is +1 for the larger or later of two labels."""
+
+    name = "logistic"
+
+    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+        return Logistic(shard.X, shard.y, **options)
+
+
+class SoftmaxProblem(LinearProblem):
+    """The cross-entropy over any number of classes, which are taken in sorted order."""
+
+    name = "softmax"
+
+    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+        return Softmax(shard.X, shard.y, len(classes), **options)
+
+
+PROBLEMS = Catalogue(
+    "problem", {problem.name: problem for problem in (LeastSquaresProblem, LogisticProblem, SoftmaxProblem)}
+)

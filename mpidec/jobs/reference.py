@@ -1,0 +1,57 @@
+"""The solution that errors are measured against, by accelerated proximal gradient with restarts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpidec.driver.prepare import Task
+from mpidec.errors import InputError
+from mpidec.network import Functions, Network, Placement
+from mpidec.transport import Transport
+
+_STEPS = 50_000
+
+
+def reference_solution(transport: Transport, placement: Placement, task: Task) -> np.ndarray:
+    """The minimiser in float64, on every rank. Its traffic counts as set-up."""
+    net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]))
+    with transport.agreed():
+        f = Functions(net, [task.local(agent) for agent in net.local])
+    L = f.constants.pooled_L
+
+    def gradient(i: int, x: np.ndarray) -> np.ndarray:
+        out = np.empty(net.d)
+        f.full_gradient(i, x, out)
+        return out
+
+    x = net.lead(lambda mean: _minimise(mean, net.d, 1 / L, task.regularizer), gradient)
+    with transport.agreed():
+        if transport.rank == 0 and x is None:
+            raise InputError(
+                f"no reference solution was found in {_STEPS:,} steps: the problem may have no minimiser, "
+                "or be too ill conditioned. Raise l2"
+            )
+    x = np.empty(net.d) if x is None else x
+    transport.broadcast(x)
+    return x
+
+
+def _minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Any) -> Any:
+    x, ahead, streak = np.zeros(d), np.zeros(d), 0
+    best, best_at = math.inf, 0
+    for k in range(_STEPS):
+        new = ahead - stepsize * gradient(ahead)
+        if regularizer is not None and (returned := regularizer.prox(new, stepsize)) is not None:
+            new = np.array(returned, float)
+        moved = math.sqrt(np.square(new - ahead).sum() / (np.square(new).sum() or 1))
+        if not math.isfinite(moved):
+            return None
+        if moved < best / 2:
+            best, best_at = moved, k
+        if moved < 2e-16 or (best < 1e-13 and k - best_at > 10 + k // 8):  # rounding error has taken over
+            return new
+        streak = 0 if ((ahead - new) * (new - x)).sum() > 0 else streak + 1
+        x, ahead = new, new + streak / (streak + 3) * (new - x)
+    return None

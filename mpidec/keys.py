@@ -1,0 +1,27 @@
+"""Random keys.
+
+Every random number is a hash of (seed, stream, agent, round, coordinate). So there is no generator to
+checkpoint, and a run does not depend on where agents are placed or how vectors are cut.
+"""
+
+import hashlib
+
+MASK = 2**63 - 1
+BLOCK_STEP = 0x1E3779B97F4A7C15
+_ROUND_STEP = 0x51B54A32D192ED03
+
+
+def stream(seed: int, name: str, agent: int) -> int:
+    """The key of one agent's stream, such as its mini-batches or its uplink."""
+    digest = hashlib.blake2b(f"{seed}/{name}/{agent}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") & MASK
+
+
+def in_round(key: int, k: int) -> int:
+    """The stream's key in round ``k``."""
+    return (key + k * _ROUND_STEP) & MASK
+
+
+def skip_blocks(key: int, blocks: int) -> int:
+    """The key under which a vector's tail, from block ``blocks`` on, is encoded as in the whole."""
+    return (key + blocks * BLOCK_STEP) & MASK

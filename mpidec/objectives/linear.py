@@ -1,0 +1,290 @@
+"""Linear models on dense or sparse rows: least squares, logistic and softmax regression.
+
+One kernel serves them all. It reads each row once, and unlike BLAS gives the same bits on any number of
+threads.
+"""
+
+import math
+import zlib
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mpidec.eigen import extreme_eigenvalues, significant
+from mpidec.errors import InputError, require_integer, require_number
+from mpidec.kernels import kernel, random_bits, reordering_kernel
+
+_CURVATURE, _SQUARES, _LOGISTIC, _SOFTMAX = range(4)
+
+#: Up to this many rows or columns, eigenvalues come from the Gram matrix itself.
+_SMALL = 256
+
+
+class LinearModel:
+    """f(x) = weight * (the sum of the rows' losses) + (l2/2) |x|^2.
+
+    Parameters
+    ----------
+    X, y
+        The rows, as a NumPy or SciPy sparse array, and their targets. Float32 rows stay float32.
+    l2
+        The ridge weight. It does not act on the intercept.
+    intercept
+        Add an offset, as the last entry of x.
+    batch
+        Rows in a mini-batch, drawn without replacement each round. By default all.
+    weight
+        By default 1 / rows. With n agents and m rows in all, n / m makes the mean of the f_i the pooled
+        problem, however unequal the shards.
+    """
+
+    _loss: ClassVar[int]
+    #: The loss's largest second derivative.
+    _bend: ClassVar[float]
+    outputs = 1
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        l2: float = 0.0,
+        intercept: bool = False,
+        batch: int | None = None,
+        weight: float | None = None,
+    ) -> None:
+        require_number("l2", l2)
+        require_integer("batch", batch)
+        require_number("weight", weight)
+        sparse = hasattr(X, "tocsr")
+        X = X.tocsr() if sparse else np.asarray(X)
+        self.X = X.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
+        self.y = np.array(y, np.float64)
+        if X.ndim != 2 or self.y.shape != X.shape[:1]:
+            raise InputError(f"X must be (rows, features) and y (rows,), not {X.shape} and {self.y.shape}")
+        self.rows, self.features = X.shape
+        self.l2, self.intercept = float(l2), bool(intercept)
+        self.weight = 1 / max(self.rows, 1) if weight is None else float(weight)
+        self.dimension = self.outputs * (self.features + self.intercept)
+        if sparse:
+            columns = X.indices.astype(np.int32, copy=False).view(np.uint32)
+            self._matrix: tuple[Any, ...] = self.X.data, columns, X.indptr.astype(np.int64)
+        else:
+            self.X = np.ascontiguousarray(self.X)
+            self._matrix = self.X.reshape(-1), None, np.arange(self.rows + 1) * self.features
+        values = self._matrix[0]
+        if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
+            raise InputError("X or y holds NaN or infinity")
+        self._all = np.arange(self.rows)
+        self._scores = np.empty(self.outputs)
+        if batch is not None and batch < self.rows:
+            self._batch, self._swaps = np.empty((2, batch), np.int64)
+            self.sample = self._sample
+
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        """Where a float32 gradient is added up."""
+        return np.empty(self.dimension)
+
+    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: Any) -> float:
+        """Return the value if ``out`` is None, and otherwise write the gradient."""
+        if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
+            raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
+        sums = self._scores[:0] if out is None else out if out.itemsize == 8 else self._sums
+        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores, sums)  # fmt: skip
+        if out is not None and sums is not out:
+            out[:] = sums
+        return total
+
+    def value(self, x: np.ndarray) -> float:
+        return self._pass(self._loss, self._all, self.weight, x, None)
+
+    def grad(self, x: np.ndarray, out: np.ndarray) -> None:
+        self._pass(self._loss, self._all, self.weight, x, out)
+
+    def _sample(self, x: np.ndarray, out: np.ndarray, key: int) -> None:
+        _draw(self._all, key, self._batch, self._swaps)
+        self._pass(self._loss, self._batch, self.weight * self.rows / len(self._batch), x, out)
+
+    def curvature(self, v: np.ndarray) -> np.ndarray:
+        """H v, for a matrix H that bounds the Hessian everywhere. For least squares it is the Hessian."""
+        out = np.empty(self.dimension)
+        self._pass(_CURVATURE, self._all, self.weight * self._bend, v, out)
+        return out
+
+    @property
+    def quadratic(self) -> bool:
+        return self._loss == _SQUARES
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        width = self.features + self.intercept
+        tall = self.rows >= width
+        both = self.quadratic and tall and width <= _SMALL
+        low, high = extreme_eigenvalues(self.curvature, self.dimension, tolerance=1e-3, steps=600, both=both)
+        return significant(max(low, 0.0) if both else 0.0 if self.intercept else self.l2, 3), significant(high)
+
+    @property
+    def L(self) -> float:
+        return self._ends[1]
+
+    @property
+    def mu(self) -> float:
+        return self._ends[0]
+
+    @property
+    def coordinate_L(self) -> float:
+        """The largest curvature along any single coordinate."""
+        values, columns, _ = self._matrix
+        squares = np.zeros(self.features)
+        _add_column_squares(values, columns, squares)
+        largest = max(squares.max(initial=0), self.rows * self.intercept)
+        return significant(self.weight * self._bend * largest + self.l2)
+
+    @property
+    def digest(self) -> str:
+        arrays = [array for array in (*self._matrix, self.y) if array is not None]
+        return "".join(f"{zlib.crc32(array.data):08x}" for array in arrays)
+
+    def warm_up(self, dtype: Any) -> None:
+        """Compile or load the kernels."""
+        for x in (np.zeros(self.dimension, dtype), np.zeros(self.dimension)):
+            self._pass(self._loss, self._all[:0], 1.0, x, None)
+        _draw(self._all, 0, self._all[:0], self._all[:0])
+        _add_column_squares(self._matrix[0][:0], self._matrix[1], np.zeros(1))
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """The rows' (rows, outputs) predictions, before any link function."""
+        split = self.outputs * self.features
+        scores = self.X @ x[:split].reshape(self.outputs, -1).T
+        return scores + x[split:] if self.intercept else scores
+
+
+class LeastSquares(LinearModel):
+    """The loss is (a'x - y)^2 / 2. See ``LinearModel`` for the parameters."""
+
+    _loss, _bend = _SQUARES, 1.0
+
+
+class Logistic(LinearModel):
+    """The loss is log(1 + exp(-y a'x)), with labels -1 and +1, or 0 and 1. See ``LinearModel``."""
+
+    _loss, _bend = _LOGISTIC, 0.25
+
+    def __init__(self, X: Any, y: Any, **options: Any) -> None:
+        super().__init__(X, y, **options)
+        labels = set(np.unique(self.y).tolist())
+        if not (labels <= {-1, 1} or labels <= {0, 1}):
+            raise InputError(f"labels must be -1 and +1, or 0 and 1, not {sorted(labels)[:5]}")
+        self.y[self.y == 0] = -1
+
+    def correct(self, x: np.ndarray) -> int:
+        """How many rows ``x`` classifies rightly."""
+        return int(np.count_nonzero((self.scores(x)[:, 0] > 0) == (self.y > 0)))
+
+
+class Softmax(LinearModel):
+    """The cross-entropy over labels 0 to ``classes`` - 1. See ``LinearModel`` for the other parameters.
+
+    x holds each class's coefficients in turn, and then any intercepts.
+    """
+
+    _loss, _bend = _SOFTMAX, 0.5
+
+    def __init__(self, X: Any, y: Any, classes: int, **options: Any) -> None:
+        require_integer("classes", classes, 2)
+        self.outputs = int(classes)
+        super().__init__(X, y, **options)
+        if not np.isin(self.y, np.arange(classes)).all():
+            raise InputError(f"labels must be the whole numbers 0 to {classes - 1}")
+
+    def correct(self, x: np.ndarray) -> int:
+        """How many rows ``x`` classifies rightly."""
+        return int(np.count_nonzero(self.scores(x).argmax(axis=1) == self.y))
+
+
+@kernel
+def _draw(rows: np.ndarray, key: int, batch: np.ndarray, swaps: np.ndarray) -> None:
+    """A partial Fisher-Yates shuffle of ``rows``, which is then undone."""
+    for i in range(len(batch)):
+        j = swaps[i] = i + np.int64(random_bits(key, i) % np.uint64(len(rows) - i))
+        rows[i], rows[j] = rows[j], rows[i]
+        batch[i] = rows[i]
+    for i in range(len(batch) - 1, -1, -1):
+        rows[i], rows[swaps[i]] = rows[swaps[i]], rows[i]
+
+
+@kernel
+def _add_column_squares(values: np.ndarray, columns: Any, squares: np.ndarray) -> None:
+    for p in range(len(values)):
+        squares[p % len(squares) if columns is None else columns[p]] += values[p] ** 2
+
+
+@reordering_kernel
+def _differentiate(loss: int, scores: np.ndarray, target: float, valued: bool) -> float:
+    """Replace one row's scores by the loss's derivatives. Returns the loss, if ``valued``."""
+    if loss == _SQUARES:
+        scores[0] -= target
+        return scores[0] ** 2 / 2
+    if loss == _LOGISTIC:
+        margin = target * scores[0]
+        if valued:
+            return math.log1p(math.exp(-abs(margin))) + max(-margin, 0.0)
+        scores[0] = -target / (1 + math.exp(margin))
+    elif loss == _SOFTMAX:
+        top, total, own = scores[0], 0.0, scores[int(target)]
+        for c in range(len(scores)):
+            top = max(top, scores[c])
+        for c in range(len(scores)):
+            scores[c] = math.exp(scores[c] - top)
+            total += scores[c]
+        for c in range(len(scores)):
+            scores[c] = scores[c] / total - (c == int(target))
+        return math.log(total) + (top - own) if valued else 0.0
+    return 0.0
+
+
+@reordering_kernel
+def _accumulate(
+    values: np.ndarray,
+    columns: Any,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    rows: np.ndarray,
+    loss: int,
+    features: int,
+    weight: float,
+    l2: float,
+    x: np.ndarray,
+    scores: np.ndarray,
+    grad: np.ndarray,
+) -> float:
+    """The value if ``grad`` is empty, and otherwise the gradient. No ``columns`` means dense rows."""
+    outputs, valued = len(scores), len(grad) == 0
+    split = outputs * features
+    ridge = total = 0.0
+    for j in range(split if valued else 0):
+        ridge += np.float64(x[j]) ** 2
+    for j in range(len(grad)):
+        grad[j] = l2 * x[j] if j < split else 0.0
+    for r in rows:
+        start, stop = starts[r], starts[r + 1]
+        row = values[start:stop]
+        for c in range(outputs):
+            w = x[c * features : (c + 1) * features]
+            score = np.float64(x[split + c]) if len(x) > split else np.float64(0)
+            for p in range(len(row)):
+                score += np.float64(row[p]) * (w[p] if columns is None else w[columns[np.uint64(start + p)]])
+            scores[c] = score
+        total += _differentiate(loss, scores, targets[r], valued)
+        for c in range(0 if valued else outputs):
+            g, slope = grad[c * features : (c + 1) * features], weight * scores[c]
+            for p in range(len(row)):
+                if columns is None:
+                    g[p] += slope * row[p]
+                else:
+                    g[columns[np.uint64(start + p)]] += slope * row[p]
+            if len(x) > split:
+                grad[split + c] += slope
+    return weight * total + l2 / 2 * ridge

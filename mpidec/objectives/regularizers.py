@@ -1,0 +1,111 @@
+"""The nonsmooth term R, through its proximal map.
+
+A regulariser has ``value(x)`` and ``prox(x, stepsize)``, which works in place. One that acts on each
+coordinate alone also has ``part(start, stop, d)``, which gives R on a slice and lets a master be sharded.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mpidec.errors import InputError, require_number
+from mpidec.kernels import kernel, reordering_kernel
+from mpidec.spec import Catalogue
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """l1 |x|_1 + (l2/2) |x|^2 on the box [lower, upper], for all but the last ``free`` coordinates."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    lower: Any = -math.inf
+    upper: Any = math.inf
+    free: int = 0
+
+    def __post_init__(self) -> None:
+        require_number("l1", self.l1)
+        require_number("l2", self.l2)
+        try:
+            lower, upper = np.broadcast_arrays(np.array(self.lower, float), np.array(self.upper, float))
+        except ValueError:
+            raise InputError("lower and upper must be numbers, or vectors of one length") from None
+        if not (lower <= upper).all():
+            raise InputError(f"lower must be at most upper, but they are {self.lower} and {self.upper}")
+        object.__setattr__(self, "_bounds", (lower.flatten(), upper.flatten()))
+
+    def value(self, x: np.ndarray) -> float:
+        """R(x), with the box left out: the prox's output always lies inside it."""
+        return _elastic_net(x[: len(x) - self.free], float(self.l1), float(self.l2))
+
+    def prox(self, x: np.ndarray, stepsize: float) -> None:
+        lower, upper = self._bounds  # type: ignore[attr-defined]
+        if len(lower) not in (1, len(x)):
+            raise InputError(f"the bounds have {len(lower)} entries, but x has {len(x)}")
+        _shrink(x, len(x) - self.free, stepsize * self.l1, 1 / (1 + stepsize * self.l2), lower, upper)
+
+    def part(self, start: int, stop: int, d: int) -> "Penalty":
+        lower, upper = (b[start:stop] if len(b) > 1 else b for b in self._bounds)  # type: ignore[attr-defined]
+        return replace(self, lower=lower, upper=upper, free=min(max(stop - d + self.free, 0), stop - start))
+
+
+@reordering_kernel
+def _elastic_net(x: np.ndarray, l1: float, l2: float) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        total += (l1 + l2 / 2 * abs(x[j])) * abs(x[j])
+    return total
+
+
+@kernel
+def _shrink(x: np.ndarray, count: int, cut: float, scale: float, lower: np.ndarray, upper: np.ndarray) -> None:
+    for j in range(count):
+        b = j if len(lower) > 1 else 0
+        value = (x[j] - min(max(x[j], -cut), cut)) * scale
+        x[j] = lower[b] if value < lower[b] else upper[b] if value > upper[b] else value
+
+
+def L1(weight: float) -> Penalty:
+    """weight |x|_1."""
+    return Penalty(l1=weight)
+
+
+def ElasticNet(l1: float, l2: float) -> Penalty:
+    """l1 |x|_1 + (l2/2) |x|^2."""
+    return Penalty(l1=l1, l2=l2)
+
+
+def Box(lower: Any = -math.inf, upper: Any = math.inf) -> Penalty:
+    """lower <= x <= upper, with numbers or vectors as bounds."""
+    return Penalty(lower=lower, upper=upper)
+
+
+def NonNegative() -> Penalty:
+    """x >= 0."""
+    return Penalty(lower=0.0)
+
+
+class Prox:
+    """A regulariser from plain functions.
+
+    Parameters
+    ----------
+    prox
+        ``prox(x, stepsize)`` returns the minimiser over z of R(z) + |z - x|^2 / (2 stepsize).
+    value
+        ``value(x)`` returns R(x). Leave it out for a constraint.
+    """
+
+    def __init__(
+        self, prox: Callable[[np.ndarray, float], Any], value: Callable[[np.ndarray], float] | None = None
+    ) -> None:
+        self.prox = prox
+        self.value = value or (lambda x: 0.0)
+
+
+REGULARIZERS = Catalogue(
+    "regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative}
+)

@@ -1,0 +1,99 @@
+"""Saving and restoring an algorithm's variables.
+
+Each variable is one dataset indexed by agent and coordinate, so it restores on any number of ranks.
+Variables stream through rank 0 in tiles, which bounds its memory and the size of each collective.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mpidec.errors import InputError
+from mpidec.network import Network
+from mpidec.network.network import Kept
+from mpidec.state import State
+
+#: The entries that rank 0 handles in one collective.
+_WAVE = 2**22
+
+#: A variable's name, and the first and last-plus-one of its rows and its columns.
+Tile = tuple[str, int, int, int, int]
+
+
+def _tiles(name: str, rows: range, columns: slice, entries: int) -> Iterator[Tile]:
+    width = min(columns.stop - columns.start, entries)
+    height = max(entries // width, 1)
+    for top in rows[::height]:
+        for left in range(columns.start, columns.stop, width):
+            yield name, top, min(top + height, rows.stop), left, min(left + width, columns.stop)
+
+
+class Checkpointer:
+    """The variables that ``state`` took from the network's ``zeros``, ``x0``, ``model`` and ``master_zeros``."""
+
+    def __init__(self, net: Network, state: State) -> None:
+        self._net = net
+        self._kept: list[tuple[str, Kept]] = []
+        unnamed = dict(net.kept)
+        for prefix, holder in [("", state), *(("master_", piece) for piece in getattr(state, "served", ()))]:
+            for name, value in vars(holder).items():
+                if kept := unnamed.pop(id(value), None):
+                    self._kept.append((prefix + name, kept))
+        self._kept += [(f"unnamed_{i}", kept) for i, kept in enumerate(unnamed.values())]
+        entries = max(_WAVE // net.transport.size, 2**12)
+        self._sources = [
+            (tile, kept)
+            for name, kept in self._kept
+            if kept.owned
+            for tile in _tiles(name, range(kept.rows[0], kept.rows[0] + kept.owned), kept.columns, entries)
+        ]
+        plans = net.transport.collect([{n: k.height for n, k in self._kept}, [t for t, _ in self._sources]])
+        self._heights: dict[str, int] = dict(sorted(item for heights, _ in plans for item in heights.items()))
+        self._plan: list[list[Tile]] = [tiles for _, tiles in plans]
+
+    def gathered(self) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Every tile with its values, on rank 0. All ranks must run this iterator to its end."""
+        for turn in range(max(map(len, self._plan))):
+            part = np.empty(0, self._net.dtype)
+            if turn < len(self._sources):
+                (_, top, bottom, left, right), kept = self._sources[turn]
+                row, column = kept.rows[0], kept.columns.start
+                part = kept.array[top - row : bottom - row, left - column : right - column].ravel()
+            tiles = [rank[turn] if turn < len(rank) else ("", 0, 0, 0, 0) for rank in self._plan]
+            counts = [(bottom - top) * (right - left) for _, top, bottom, left, right in tiles]
+            whole = self._net.transport.gather(part, counts)
+            if self._net.transport.rank == 0:
+                for tile, values in zip(tiles, np.split(whole, np.cumsum(counts)[:-1]), strict=True):
+                    if len(values):
+                        yield tile, values
+
+    def write(self, group: Any, tiles: Iterator[tuple[Tile, np.ndarray]]) -> None:
+        """On rank 0: store what ``gathered`` yields."""
+        shapes = {name: (height, self._net.d) for name, height in self._heights.items()}
+        datasets = {name: group.create_dataset(name, shape, self._net.dtype) for name, shape in shapes.items()}
+        for dataset in datasets.values():
+            dataset.attrs["units"] = "1"
+        for (name, top, bottom, left, right), values in tiles:
+            datasets[name][top:bottom, left:right] = values.reshape(bottom - top, -1)
+
+    def restore(self, group: Any) -> None:
+        """Fill the variables from ``group``, which only rank 0 has."""
+        net, transport = self._net, self._net.transport
+        with transport.agreed():
+            if group is not None:
+                saved = {name: dataset.shape for name, dataset in group.items()}
+                if saved != {name: (height, net.d) for name, height in self._heights.items()}:
+                    raise InputError(f"the checkpoint's variables {saved} are not this algorithm's")
+        for name, height in self._heights.items():
+            for _, top, bottom, left, right in _tiles(name, range(height), slice(0, net.d), _WAVE):
+                values = np.empty((bottom - top, right - left), net.dtype)
+                if group is not None:
+                    values[...] = group[name][top:bottom, left:right]
+                transport.broadcast(values.reshape(-1))
+                for kept in (kept for other, kept in self._kept if other == name):
+                    rows, offset = np.array(kept.rows, int), kept.columns.start
+                    inside = np.flatnonzero((rows >= top) & (rows < bottom))
+                    a, b = max(left, offset), min(right, kept.columns.stop)
+                    if a < b:
+                        kept.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]

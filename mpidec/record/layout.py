@@ -1,0 +1,43 @@
+"""The datasets of the result file, each with its unit and meaning. docs/formats.md describes the whole."""
+
+FORMAT_VERSION = 1
+
+#: Per rank, the parts of its time and the purposes of its collectives.
+TIMES = ("gradient", "codec", "waiting", "update", "bookkeeping")
+PURPOSES = ("setup", "metrics", "checkpoint")
+
+HISTORY = {
+    "round": ("rounds", "rounds done"),
+    "seconds": ("s", "time in rounds so far, on the slowest rank; the clock stops for records and checkpoints"),
+    "objective": ("1", "the mean of the f_i, plus R"),
+    "payload_bytes": ("B", "bytes handed to MPI so far, over all links"),
+    "messages": ("messages", "messages handed to MPI so far, over all links"),
+    "edge_bytes": ("B", "bytes of all the algorithm's messages so far, whether or not they left a rank"),
+    "dense_bytes": ("B", "what edge_bytes would be if each vector were dense float32"),
+    "stationarity": ("1", "norm of the mean gradient plus a subgradient of R, relative to the first gradients"),
+    "disagreement": ("1", "distance of the agents from their mean, relative to the largest size of x so far"),
+    "error": ("1", "distance of the agents from the reference solution, relative to that of the start"),
+}
+
+DATASETS = {
+    "solution": ("1", "the answer"),
+    **{f"history/{name}": meaning for name, meaning in HISTORY.items()},
+    "traffic/links": ("rank", "sending and receiving rank"),
+    "traffic/payload_bytes": ("B", "bytes handed to MPI on each link, mpidec's headers included"),
+    "traffic/messages": ("messages", "messages handed to MPI on each link"),
+    "traffic/payload_bytes_history": ("B", "payload_bytes at each record"),
+    "traffic/messages_history": ("messages", "messages at each record"),
+    "traffic/tcp_links": ("rank", "the links that ran over TCP"),
+    "traffic/tcp_bytes": ("B", "the TCP stream on each of tcp_links during rounds, by the kernel's count"),
+    "edges/links": ("agent", "sending and receiving agent; -1 is the master"),
+    "edges/payload_bytes": ("B", "bytes of the messages on each edge, whether or not they left a rank"),
+    "edges/messages": ("messages", "messages on each edge"),
+    "edges/weights": ("1", "W's entry for each edge, before any rescaling to the algorithm's lambda_min"),
+    "edges/agent_ranks": ("rank", "the rank that holds each agent"),
+    "ranks/hosts": ("name", "each rank's host"),
+    "ranks/blas_threads": ("threads", "the size of each rank's BLAS thread pool"),
+    **{f"ranks/{part}_seconds": ("s", f"each rank's time in {part}") for part in TIMES},
+    **{f"bookkeeping/{p}_bytes": ("B", f"bytes that each rank gave to collectives for {p}") for p in PURPOSES},
+    "sketches": ("1", "the sketch of the mean iterate at each record"),
+    "spreads": ("1", "the agents' absolute distance from their mean at each record"),
+}

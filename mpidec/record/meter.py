@@ -1,0 +1,155 @@
+"""Measuring the iterates. Each agent contributes a short row of numbers, and rank 0 adds them in agent order."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpidec.errors import InputError
+from mpidec.network import Functions
+from mpidec.objectives.linear import LinearModel
+from mpidec.record import sketch
+from mpidec.record.layout import HISTORY
+from mpidec.record.sketch import squared_distance
+from mpidec.state import State
+
+Metrics = Callable[[int, np.ndarray], Mapping[str, float]]
+
+_VALUE, _GRADIENT, _SIZE, _DISTANCE, _FIXED = range(5)
+_NOTHING = np.empty(0)
+
+
+@dataclass
+class Reading:
+    """Absolute measures of the iterates. Norms of agents' vectors are root mean squares over agents."""
+
+    objective: float
+    stationarity: float
+    disagreement: float
+    gradient: float
+    size: float
+    distance: float
+    extras: dict[str, float]
+    sketch: np.ndarray
+    #: Each agent's value and squared gradient norm.
+    agents: np.ndarray
+
+
+class Meter:
+    """Reads a run's state between rounds, and changes nothing in it."""
+
+    def __init__(self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None) -> None:
+        self._f, self._net, self._state, self._metrics = f, f.net, state, metrics
+        net = f.net
+        self._x = getattr(state, "output", state.x)
+        self._reference = _NOTHING if reference is None else reference
+        self._shared = net.placement.master is not None
+        self._width = sketch.width(net.d)
+        self._point, self._g = np.empty((2, net.d), net.dtype)
+        #: Averaging whole vectors at each record would undo the saving of a compressed method.
+        self.averages = self._shared or not net.compressed or net.d <= sketch.EXACT_DIMENSION
+        self.reads_at_solution = self.averages and not net.regularized
+        self._names: list[str] = []
+        if metrics:
+            with net.transport.agreed():
+                names = list(metrics(net.local[0], self._x[0].copy())) if net.local else []
+                if bad := [name for name in names if name in HISTORY or not str(name).isidentifier()]:
+                    raise InputError(f"a metric needs a name of its own in letters and digits, not {bad[0]!r}")
+            self._names = net.transport.collect(names)[-1]
+
+    def try_functions(self) -> None:
+        """Call a user's functions once, on this rank alone, so that a wrong shape is bad input."""
+        for i, objective in enumerate(self._f.objectives):
+            if not isinstance(objective, LinearModel):
+                self._f.full_gradient(i, self._x[i % len(self._x)], self._g)
+            self._f.value(i, self._x[i % len(self._x)])
+
+    def solution(self) -> np.ndarray:
+        """The answer, on every rank: the agents' mean, the model, or the master's last prox output."""
+        net, served = self._net, getattr(self._state, "served", ())
+        if not self._shared:
+            return self._consensus()
+        x = self._x[0].copy()
+        if net.regularized and net.round:
+            mine = [p for p in served if getattr(p, "answer", None) is not None]
+            ranges = net.transport.collect([(p.columns.start, p.columns.stop) for p in mine])
+            for turn in range(max(map(len, ranges))):
+                spans = [rank[turn] if turn < len(rank) else (0, 0) for rank in ranges]
+                part = mine[turn].answer[0] if turn < len(mine) else x[:0]
+                whole = net.transport.allgather(part, [stop - start for start, stop in spans])
+                x[min(a for a, b in spans if b) : max(b for _, b in spans)] = whole
+        return x
+
+    def _consensus(self) -> np.ndarray:
+        """With a regulariser, the prox of the mean of what the agents last gave to the prox.
+
+        The plain mean would not have R's zeros: single agents can approach a zero from outside for ever.
+        """
+        net, f, x = self._net, self._f, np.empty(self._net.d, self._net.dtype)
+        if not (net.regularized and net.round):
+            return net.average(self._x, x)
+        stepsize = min(net.transport.collect(float(np.min(f.last_stepsize))))
+        net.average(self._x + stepsize * f.subgradient, x)
+        returned = net.regularizer.prox(x, stepsize)
+        return x if returned is None else np.array(returned, net.dtype)
+
+    def read(self, solution: np.ndarray | None = None) -> Reading | None:
+        """The reading, on rank 0. The objective is taken at ``solution`` if that is given."""
+        net, f, w, shared = self._net, self._f, self._width, self._shared
+        point = solution
+        if point is None and self.averages:
+            point = self._x[0] if shared else net.average(self._x, self._point)
+        first_sketch = _FIXED + len(self._names)
+        rows = np.zeros((len(net.local), first_sketch + (w if shared else 2 * w)))
+        penalty = 0.0 if point is None else f.penalty(point)
+        for i, row in enumerate(rows):
+            x = self._x[0 if shared else i]
+            at = x if point is None else point
+            f.full_gradient(i, x, self._g)
+            row[_VALUE] = f.value(i, at) + (f.penalty(x) if point is None else penalty)
+            row[_GRADIENT] = squared_distance(self._g, _NOTHING)
+            if self._metrics:
+                values = self._metrics(net.local[i], at.copy())
+                row[_FIXED:first_sketch] = [values[name] for name in self._names]
+            sketch.sketch(self._g, row[first_sketch : first_sketch + w])
+            if not shared:
+                self._locate(x, row, row[-w:])
+                if net.regularized:
+                    sketch.sketch(f.subgradient[i], row[first_sketch : first_sketch + w])
+        rows = self._gather(rows, net.placement.counts)
+        subgradient = np.zeros((1, w))
+        if shared and net.regularized:
+            serves = [int(net.placement.master == "sharded" or rank == 0) for rank in range(net.transport.size)]
+            sketch.sketch(f.subgradient[0], subgradient[0])
+            subgradient = self._gather(subgradient[: serves[net.transport.rank]], serves)
+        if net.transport.rank:
+            return None
+
+        means = rows.sum(axis=0) / len(rows)
+        if shared:
+            centre, disagreement = np.zeros(w), 0.0
+            self._locate(point, means, centre)  # type: ignore[arg-type]
+        else:
+            centre = means[-w:]
+            disagreement = math.sqrt(np.square(rows[:, -w:] - centre).sum() / len(rows))
+        return Reading(
+            objective=float(means[_VALUE]),
+            stationarity=math.hypot(*(means[first_sketch : first_sketch + w] + subgradient.sum(axis=0)).tolist()),
+            disagreement=disagreement,
+            gradient=math.sqrt(means[_GRADIENT]),
+            size=math.sqrt(means[_SIZE]),
+            distance=math.sqrt(means[_DISTANCE]),
+            extras=dict(zip(self._names, means[_FIXED:first_sketch].tolist(), strict=True)),
+            sketch=centre,
+            agents=rows[:, :_SIZE],
+        )
+
+    def _locate(self, x: np.ndarray, row: np.ndarray, sketched: np.ndarray) -> None:
+        row[_SIZE] = squared_distance(x, _NOTHING)
+        row[_DISTANCE] = squared_distance(x, self._reference) if len(self._reference) else 0.0
+        sketch.sketch(x, sketched)
+
+    def _gather(self, rows: np.ndarray, counts: list[int]) -> np.ndarray:
+        width = rows.shape[1]
+        return self._net.transport.gather(rows.ravel(), [count * width for count in counts]).reshape(-1, width)

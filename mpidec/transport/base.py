@@ -1,0 +1,138 @@
+"""The transport of a lone process. ``MpiTransport`` overrides what needs other ranks."""
+
+import contextlib
+import json
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpidec.errors import InputError, WriteError
+
+
+@dataclass(slots=True)
+class Lane:
+    """One direction of a channel between this rank and ``peer``, and what has been sent on it."""
+
+    peer: int
+    tag: int
+    bytes: int = 0
+    messages: int = 0
+
+
+class Transport:
+    """Point-to-point messages for the algorithm, and collectives for all else.
+
+    Attributes
+    ----------
+    hosts
+        Each rank's host name.
+    waited
+        Seconds spent waiting for the algorithm's messages.
+    bookkeeping
+        Bytes that this rank has given to collectives for other ranks, by ``purpose``.
+    activity
+        Says what this rank is doing, for a failure report.
+    on_failure
+        Called on rank 0 before the job is aborted.
+    """
+
+    rank = 0
+    size = 1
+    library: str | None = None
+    bandwidth: float | None = None
+
+    def __init__(self) -> None:
+        self.hosts = [socket.gethostname()]
+        self.lanes: list[Lane] = []
+        self.waited = 0.0
+        self.purpose = "setup"
+        self.bookkeeping: Counter[str] = Counter()
+        self.activity: Callable[[], str] = lambda: "during set-up"
+        self.on_failure: Callable[[str], None] = lambda report: None
+
+    def lane_to(self, peer: int, tag: int) -> Lane:
+        """A counted lane for sending."""
+        self.lanes.append(Lane(peer, tag))
+        return self.lanes[-1]
+
+    def buffer(self, array: np.ndarray) -> Any:
+        """The contiguous ``array`` as bytes, in the form that ``send`` and ``receive`` take."""
+        return array.data.cast("B")
+
+    def send(self, lane: Lane, buffer: Any) -> None:
+        """Start sending. The buffer must stay as it is until a ``wait`` that flushes."""
+        raise LookupError("a lone process has no peer")
+
+    def receive(self, lane: Lane, buffer: Any) -> Any:
+        """Start receiving, and return the request."""
+        raise LookupError("a lone process has no peer")
+
+    def poll(self) -> None:
+        """Let started messages move: outside MPI calls, large ones stall."""
+
+    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+        """Finish ``requests``, whose lengths are put in ``sizes``, and with ``flush`` every send too."""
+
+    def gather(self, part: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+        """On rank 0, every rank's vector in turn; they have ``counts`` entries."""
+        return part
+
+    def allgather(self, part: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+        """On every rank, every rank's vector in turn."""
+        return part
+
+    def alltoall(self, parts: np.ndarray, sent: Sequence[int], received: Sequence[int]) -> np.ndarray:
+        """Deal out consecutive stretches of ``parts``, and return what each rank dealt to this one."""
+        return parts
+
+    def broadcast(self, vector: np.ndarray) -> None:
+        """Overwrite ``vector`` with rank 0's."""
+
+    def collect(self, value: Any) -> list[Any]:
+        """On every rank, every rank's value. Values travel as JSON."""
+        text = np.frombuffer(json.dumps(value).encode() + b",", np.uint8)
+        lengths = self.allgather(np.array([len(text)]), [1] * self.size)
+        return json.loads(b"[" + self.allgather(text, lengths.tolist()).tobytes()[:-1] + b"]")
+
+    def announce(self, value: Any) -> Any:
+        """On every rank, rank 0's value."""
+        return self.collect(value if self.rank == 0 else None)[0]
+
+    @contextlib.contextmanager
+    def agreed(self) -> Iterator[None]:
+        """If the block finds bad input or cannot write on any rank, raise that error on all of them.
+
+        The block must make no collective call.
+        """
+        kinds, found = (InputError, WriteError), None
+        try:
+            yield
+        except kinds as error:
+            if self.size == 1:
+                raise
+            found = [isinstance(error, WriteError), str(error)]
+        if first := next(filter(None, self.collect(found)), None):
+            shared = kinds[first[0]](first[1])
+            shared.shared = True
+            raise shared from None
+
+    def one_rank_first(self, task: Callable[[], None]) -> None:
+        """Run ``task`` on the last rank and then on the others, which find its kernels compiled."""
+        for turn in (self.rank == self.size - 1, self.rank != self.size - 1):
+            with self.agreed():
+                if turn:
+                    task()
+
+    def open_connections(self) -> None:
+        """Connect along every lane before the clock starts."""
+
+    def tcp_sent(self) -> dict[int, int]:
+        """The bytes that the kernel has taken so far for each rank that is reached over TCP."""
+        return {}
+
+    def close(self) -> None:
+        """Release what the transport holds."""

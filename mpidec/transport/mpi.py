@@ -1,0 +1,127 @@
+"""The transport over MPI: the one place where buffers are handed to it, and so where bytes are counted."""
+
+import os
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mpidec.transport import library
+from mpidec.transport.base import Lane, Transport
+from mpidec.transport.tcp import TcpWitness
+from mpidec.transport.threads import machine_id, usable_cores
+from mpidec.transport.watchdog import Watchdog
+
+#: Entries in one call of a broadcast. MPI counts are 32-bit.
+_LARGEST_COUNT = 2**27
+
+
+class MpiTransport(Transport):
+    """Works on a duplicate of ``comm``, so that a user's own messages cannot be confused with these.
+
+    Attributes
+    ----------
+    cores
+        This rank's share of its host's cores.
+    waiting_since
+        When the current wait began, or 0. The watchdog reads it.
+    """
+
+    def __init__(self, comm: Any, timeout: float) -> None:
+        super().__init__()
+        self.MPI = MPI = library.import_mpi()
+        self.comm = comm.Dup()
+        self.rank, self.size = comm.rank, comm.size
+        self.library = library.version(MPI)
+        self.waiting_since = 0.0
+        self._isend, self._irecv, self._wait_all = self.comm.Isend, self.comm.Irecv, MPI.Request.Waitall
+        self._sends: list[Any] = []
+        self._statuses: list[Any] = []
+        self._tcp = TcpWitness()
+        self.watchdog = Watchdog(self, timeout)
+
+        mine = usable_cores()
+        ranks = self.collect([self.hosts[0], machine_id(), mine])
+        self.hosts = [host for host, _, _ in ranks]
+        here = [cores for _, machine, cores in ranks if machine == ranks[self.rank][1]]
+        share = len(set().union(*here)) / len(here)
+        self.cores = max(1, min(len(mine), int(share)))
+        if share < 1:  # some libraries spin while they wait, and would starve the ranks that have work
+            self._wait_all = self._wait_yielding
+
+    def _wait_yielding(self, requests: list[Any], statuses: list[Any] | None = None) -> None:
+        while not self.MPI.Request.Testall(requests, statuses):
+            os.sched_yield()
+
+    def buffer(self, array: np.ndarray) -> Any:
+        return self.MPI.buffer(array)
+
+    def send(self, lane: Lane, buffer: Any) -> None:
+        self._sends.append(self._isend(buffer, lane.peer, lane.tag))
+        lane.bytes += len(buffer)
+        lane.messages += 1
+
+    def receive(self, lane: Lane, buffer: Any) -> Any:
+        return self._irecv(buffer, lane.peer, lane.tag)
+
+    def poll(self) -> None:
+        if self._sends and self.MPI.Request.Testall(self._sends):
+            self._sends = []
+
+    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+        self.waiting_since = start = perf_counter()
+        count = len(requests)
+        if flush:
+            requests, self._sends = requests + self._sends, []
+        if sizes is None:
+            self._wait_all(requests)
+        else:
+            self._wait_all(requests, self._statuses)
+            sizes[:] = [status.count for status in self._statuses[:count]]
+        self.waiting_since = 0.0
+        self.waited += perf_counter() - start
+
+    def _finish(self, request: Any, given: int) -> None:
+        self.bookkeeping[self.purpose] += given
+        self.waiting_since = perf_counter()
+        self._wait_all([request])
+        self.waiting_since = 0.0
+
+    def gather(self, part: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+        whole = np.empty(sum(counts) if self.rank == 0 else 0, part.dtype)
+        request = self.comm.Igatherv(part, [whole, counts] if self.rank == 0 else None)
+        self._finish(request, part.nbytes if self.rank else 0)
+        return whole
+
+    def allgather(self, part: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+        whole = np.empty(sum(counts), part.dtype)
+        self._finish(self.comm.Iallgatherv(part, [whole, counts]), part.nbytes * (self.size - 1))
+        return whole
+
+    def alltoall(self, parts: np.ndarray, sent: Sequence[int], received: Sequence[int]) -> np.ndarray:
+        whole = np.empty(sum(received), parts.dtype)
+        request = self.comm.Ialltoallv([parts, sent], [whole, received])
+        self._finish(request, parts.nbytes - sent[self.rank] * parts.itemsize)
+        return whole
+
+    def broadcast(self, vector: np.ndarray) -> None:
+        for start in range(0, len(vector), _LARGEST_COUNT):
+            part = vector[start : start + _LARGEST_COUNT]
+            self._finish(self.comm.Ibcast(part), 0 if self.rank else part.nbytes * (self.size - 1))
+
+    def open_connections(self) -> None:
+        sent = np.zeros(self.size, np.uint8)
+        sent[[lane.peer for lane in self.lanes]] = 1
+        received = self.alltoall(sent, [1] * self.size, [1] * self.size)
+        self.alltoall(sent[sent > 0], sent.tolist(), received.tolist())
+        self.collect(None)  # both ends of each connection have now settled on one socket
+        self._tcp.find_peers(self.collect(self._tcp.scan()), self.rank)
+
+    def tcp_sent(self) -> dict[int, int]:
+        return self._tcp.sent()
+
+    def close(self) -> None:
+        self.watchdog.stop()
+        self._tcp.close()
+        self.comm.Free()

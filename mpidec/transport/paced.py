@@ -1,0 +1,71 @@
+"""An emulated slow network, for people who cannot shape real links."""
+
+import math
+import os
+import time
+from collections import deque
+from time import perf_counter
+from typing import Any
+
+from mpidec.transport.base import Lane
+from mpidec.transport.mpi import MpiTransport
+
+#: The share of an Ethernet frame that TCP's payload fills.
+_GOODPUT = 1448 / 1514
+#: Sleeps overshoot, so shorter waits than this spin.
+_SPIN = 2e-4
+
+
+class PacedTransport(MpiTransport):
+    """Gives each rank an uplink and a downlink of ``bandwidth`` bit/s, as on a switch.
+
+    A message is handed to MPI when its last byte would have left the sender, and counts as received when
+    its last byte would have come in after the receiver's earlier messages. Collectives are not paced.
+    """
+
+    def __init__(self, comm: Any, timeout: float, bandwidth: float) -> None:
+        super().__init__(comm, timeout)
+        self.bandwidth = bandwidth
+        self._seconds_per_byte = 8 / (bandwidth * _GOODPUT)
+        self._outgoing: deque[tuple[float, Lane, Any]] = deque()
+        self._uplink_free = self._downlink_free = 0.0
+        self._posted: list[Any] = []
+        self._arrived: dict[int, tuple[float, int]] = {}
+
+    def send(self, lane: Lane, buffer: Any) -> None:
+        self._uplink_free = max(self._uplink_free, perf_counter()) + len(buffer) * self._seconds_per_byte
+        self._outgoing.append((self._uplink_free, lane, buffer))
+
+    def receive(self, lane: Lane, buffer: Any) -> Any:
+        self._posted.append(super().receive(lane, buffer))
+        return self._posted[-1]
+
+    def poll(self) -> None:
+        now = perf_counter()
+        while self._outgoing and self._outgoing[0][0] <= now:
+            super().send(*self._outgoing.popleft()[1:])
+        super().poll()
+        if done := self.MPI.Request.Testsome(self._posted, self._statuses):
+            for index, status in zip(done, self._statuses, strict=False):
+                self._downlink_free = max(self._downlink_free + status.count * self._seconds_per_byte, now)
+                self._arrived[id(self._posted[index])] = self._downlink_free, status.count
+            self._posted = [request for request in self._posted if request]
+
+    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+        self.waiting_since = start = perf_counter()
+        while True:
+            self.poll()
+            due = max((self._arrived.get(id(request), (math.inf,))[0] for request in requests), default=0.0)
+            now = perf_counter()
+            if now >= due and not (flush and (self._outgoing or self._sends)):
+                break
+            next_event = min(due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf)
+            if self._sends or now - start < _SPIN or next_event - now < _SPIN:
+                os.sched_yield()
+            else:
+                time.sleep(_SPIN / 4)
+        lengths = [self._arrived.pop(id(request))[1] for request in requests]
+        if sizes is not None:
+            sizes[:] = lengths
+        self.waiting_since = 0.0
+        self.waited += perf_counter() - start

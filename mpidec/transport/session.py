@@ -1,0 +1,115 @@
+"""Opening a transport, and making sure that a failure on one rank ends all of them."""
+
+import contextlib
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from mpidec import units
+from mpidec.errors import InputError, require_number
+from mpidec.transport import library
+from mpidec.transport.base import Transport
+from mpidec.transport.threads import capped_threads
+
+TIMEOUT = "5m"
+
+
+@contextlib.contextmanager
+def connect(
+    comm: Any = None, timeout: str | float = TIMEOUT, bandwidth: str | float | None = None
+) -> Iterator[Transport]:
+    """The transport over ``comm``; by default over all ranks, or within this process if it is alone."""
+    try:
+        comm = library.world() if comm is None else comm
+    finally:
+        if library.is_rank() or (comm is not None and comm.size > 1):
+            _end_job_on_uncaught_exception()
+    try:
+        seconds = units.duration(timeout, "timeout")
+        require_number("timeout", seconds, above=True)
+        rate = None if bandwidth is None else units.bandwidth(bandwidth)
+    except InputError as error:
+        error.shared = True
+        raise
+    if comm is None or comm.size == 1:
+        if rate:
+            raise InputError("bandwidth paces the links between ranks, but this run has one rank")
+        with _noting_failure(Transport()) as alone:
+            yield alone
+        return
+
+    from mpidec.transport.mpi import MpiTransport
+    from mpidec.transport.paced import PacedTransport
+
+    transport = PacedTransport(comm, seconds, rate) if rate else MpiTransport(comm, seconds)
+    try:
+        with capped_threads(transport.cores):
+            yield transport
+    except BaseException as error:
+        if not getattr(error, "shared", False):
+            where = f"rank {transport.rank} on {transport.hosts[transport.rank]}"
+            if isinstance(error, InputError):
+                transport.watchdog.fail(f"error: {error}", 2)
+            transport.watchdog.fail(f"{where} failed {transport.activity()}:\n{traceback.format_exc()}")
+        raise
+    finally:
+        transport.close()
+
+
+@contextlib.contextmanager
+def _noting_failure(transport: Transport) -> Iterator[Transport]:
+    try:
+        yield transport
+    except BaseException as error:
+        report = f"failed {transport.activity()}"
+        with contextlib.suppress(OSError):
+            transport.on_failure(f"{report}:\n{traceback.format_exc()}")
+        if isinstance(error, SystemExit):
+            raise RuntimeError(f"sys.exit({error.code!r}) was called {transport.activity()}") from error
+        if not isinstance(error, InputError):
+            error.add_note(f"mpidec {report}")
+        raise
+
+
+def _end_job_on_uncaught_exception() -> None:
+    """Left to itself, a rank that raises waits in MPI_Finalize for ranks that are waiting for it."""
+    previous = sys.excepthook
+    if getattr(previous, "__module__", None) == __name__:
+        return
+
+    def hook(kind: Any, error: BaseException, trace: Any) -> None:
+        MPI = sys.modules.get("mpi4py.MPI")
+        if getattr(error, "shared", False):
+            if library.launched_rank() == 0:
+                previous(kind, error, trace)
+            exit_together(2 if isinstance(error, InputError) else 1)
+        previous(kind, error, trace)
+        if MPI and MPI.Is_initialized() and not MPI.Is_finalized():
+            sys.stderr.flush()
+            time.sleep(0.1)
+            MPI.COMM_WORLD.Abort(1)
+
+    sys.excepthook = hook
+
+
+def exit_together(code: int) -> None:
+    """Leave with ``code`` on every rank, but not before rank 0 has printed why.
+
+    A launcher kills the other ranks as soon as one of them exits with a failure.
+    """
+    sys.stdout.flush()
+    sys.stderr.flush()
+    MPI = sys.modules.get("mpi4py.MPI")
+    if MPI and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
+        request, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + 10
+        while not request.Test():
+            if time.monotonic() > deadline:
+                MPI.COMM_WORLD.Abort(code)
+            time.sleep(0.001)
+        MPI.Finalize()
+    elif library.is_rank() and library.launched_rank():
+        time.sleep(2)
+    os._exit(code)

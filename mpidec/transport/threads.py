@@ -1,0 +1,52 @@
+"""Sharing a host's cores among its ranks."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def usable_cores() -> list[int]:
+    """The cores that this process may run on."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def machine_id() -> str:
+    """What ranks that compete for cores have in common. Containers on one machine differ in host name."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text() if boot.exists() else socket.gethostname()
+
+
+def thread_settings(threads: int) -> dict[str, str]:
+    """Environment variables that cap thread pools; none if the user has set any."""
+    if any(name in os.environ for name in THREAD_VARIABLES):
+        return {}
+    return dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
+@contextlib.contextmanager
+def capped_threads(threads: int) -> Iterator[None]:
+    """Cap the pools that are loaded, and those that load inside the block, unless the user chose."""
+    settings = thread_settings(threads)
+    if not settings:
+        yield
+        return
+    from threadpoolctl import threadpool_limits
+
+    os.environ.update(settings)
+    try:
+        with threadpool_limits(threads):
+            yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+
+
+def blas_threads() -> int:
+    """The size of the largest BLAS thread pool in this process."""
+    from threadpoolctl import threadpool_info
+
+    return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)

@@ -1,0 +1,112 @@
+"""Ends the job, with a message that names the rank, where it would otherwise hang.
+
+A thread on each rank watches its waits. When one grows long, the thread calls the roll on a communicator
+of its own: rank 0 asks everyone, and everyone else asks rank 0. A rank that is only slow still answers,
+because its own thread does. The same communicator carries failure reports to rank 0, so that many ranks
+failing at once print one traceback. A healthy job sends nothing here.
+"""
+
+import contextlib
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from mpidec.units import format_seconds
+
+if TYPE_CHECKING:
+    from mpidec.transport.mpi import MpiTransport
+
+#: A rank that answers but never finishes its work is given this many timeouts.
+PATIENCE = 10
+
+_CALL, _ANSWER, _REPORT = range(3)
+_REPORT_SECONDS = 10
+
+
+class Watchdog:
+    def __init__(self, transport: "MpiTransport", timeout: float) -> None:
+        self._transport, self._timeout, self._MPI = transport, timeout, transport.MPI
+        self._comm = transport.comm.Dup()
+        self._sent: list[Any] = []
+        self._silent: set[int] = set()
+        self._busy: dict[int, str] = {}
+        self._called = 0.0
+        self._stopped = threading.Event()
+        self._ending = threading.Lock()
+        self._thread = threading.Thread(target=self._watch, name="mpidec-watchdog", daemon=True)
+        if self._MPI.Query_thread() == self._MPI.THREAD_MULTIPLE:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._comm.Free()
+
+    def fail(self, report: str, code: int = 1) -> None:
+        """End every rank. Rank 0 prints the report and marks the result, if it still answers."""
+        if self._transport.rank and self._thread.is_alive():
+            request = self._comm.Isend(f"{code}:{report}".encode(), 0, _REPORT)
+            deadline = time.monotonic() + _REPORT_SECONDS
+            while time.monotonic() < deadline:
+                request.Test()
+                time.sleep(0.01)
+        self._abort(report, code)
+
+    def _abort(self, report: str, code: int) -> None:
+        with self._ending:
+            print(f"mpidec: {report}", file=sys.stderr, flush=True)
+            with contextlib.suppress(Exception):  # nothing may stop the abort
+                self._transport.on_failure(report)
+            time.sleep(0.1)  # MPICH can lose output that is printed just before an abort
+            self._MPI.COMM_WORLD.Abort(code)
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(min(0.1, self._timeout / 10)):
+            self._read_messages()
+            since, now = self._transport.waiting_since, time.perf_counter()
+            if not since:
+                self._silent.clear()
+                self._busy.clear()
+            elif now - max(since, self._called) > self._timeout / 2:
+                self._judge(now - since, self._called > since)
+                self._call_roll(now)
+
+    def _send(self, text: str, rank: int, tag: int) -> None:
+        self._sent = [request for request in self._sent if not request.Test()]
+        self._sent.append(self._comm.Isend(text.encode(), rank, tag))
+
+    def _read_messages(self) -> None:
+        status, transport = self._MPI.Status(), self._transport
+        while self._comm.Iprobe(status=status) or self._comm.Iprobe(status=status):  # the first fetches
+            body = bytearray(status.count)
+            self._comm.Recv(body, status.source, status.tag)
+            if status.tag == _CALL:
+                self._send("" if transport.waiting_since else transport.activity(), status.source, _ANSWER)
+            elif status.tag == _ANSWER:
+                self._silent.discard(status.source)
+                if body:
+                    self._busy[status.source] = body.decode()
+            else:
+                code, _, report = body.decode().partition(":")
+                self._abort(report, int(code))
+
+    def _call_roll(self, now: float) -> None:
+        self._called, self._busy = now, {}
+        self._silent = {0} if self._transport.rank else set(range(1, self._transport.size))
+        for rank in self._silent:
+            self._send("", rank, _CALL)
+
+    def _judge(self, waited: float, called: bool) -> None:
+        if not called:
+            return
+        hosts, remedy = self._transport.hosts, "If that is expected, raise --timeout (timeout= in Python)."
+        suspect = min(self._silent or self._busy, default=None)
+        name = f"rank {suspect}" + (f" on {hosts[suspect]}" if suspect is not None and len(hosts) > 1 else "")
+        if self._silent:
+            self._abort(f"{name} has not answered for {format_seconds(waited)}. {remedy}", 1)
+        elif waited > PATIENCE * self._timeout and suspect is not None:
+            self._abort(f"{name} has been stuck for {format_seconds(waited)} {self._busy[suspect]}. {remedy}", 1)
+        elif waited > PATIENCE * self._timeout and self._transport.rank == 0:
+            self._abort(f"all ranks have waited for each other for {format_seconds(waited)}. {remedy}", 1)
