@@ -28,7 +28,7 @@ def extreme_eigenvalues(
     v /= np.sqrt((v * v).sum())
     before, beta = np.zeros(d), 0.0
     diagonal, off_diagonal = [], []
-    ends, check = np.full(2, np.inf), 6
+    ends, check = np.full(2, np.inf), 4
     while True:
         w = apply(v) - beta * before
         diagonal.append(float((w * v).sum()))
@@ -42,7 +42,7 @@ def extreme_eigenvalues(
             now = np.concatenate(
                 [eigvalsh_tridiagonal(*tridiagonal, select="i", select_range=(i, i)) for i in (0, k - 1)]
             )
-            moved, ends, check = np.abs(now - ends), now, k + max(k // 2, 4)
+            moved, ends, check = np.abs(now - ends), now, k + max(k // 2, 3)
             settled = moved <= tolerance * np.maximum(np.abs(ends), 1e-10 * abs(ends[1]))
             if exhausted or k >= steps or (settled.all() if both else settled[1]):
                 return float(ends[0]), float(ends[1] + (0 if exhausted else moved[1]))

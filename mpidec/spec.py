@@ -81,8 +81,8 @@ class Catalogue:
     kind: str
     parts: Mapping[str, Callable[..., Any]]
 
-    def __contains__(self, text: str) -> bool:
-        return match(text.partition(":")[0].strip(), self.parts) is not None
+    def __contains__(self, text: object) -> bool:
+        return isinstance(text, str) and match(text.partition(":")[0].strip(), self.parts) is not None
 
     def find(self, name: str) -> Callable[..., Any]:
         """A built-in part, or a user's ``module.Name``, which may lie in the current folder."""

@@ -16,7 +16,12 @@ from mpidec.record.result import Result
 if TYPE_CHECKING:
     from mpidec.graphs import Mixing
 
-AXES = {"rounds": ("round", "rounds"), "bytes": ("edge_bytes", "bytes sent"), "seconds": ("seconds", "seconds")}
+AXES = {
+    "rounds": ("round", "rounds"),
+    "bytes": ("edge_bytes", "bytes sent"),
+    "seconds": ("seconds", "seconds"),
+    "epochs": ("epoch", "epochs"),
+}
 MOST_PANELS = 12
 
 _LOGARITHMIC = {"error": "relative error", "stationarity": "stationarity", "disagreement": "disagreement"}
@@ -69,7 +74,7 @@ def names_of(results: Sequence[Result]) -> list[str]:
 
 
 def draw_convergence(
-    results: Sequence[Result], y: str, axes: Sequence[str] = tuple(AXES), names: Sequence[str] | None = None
+    results: Sequence[Result], y: str, axes: Sequence[str] = ("rounds", "bytes", "seconds"), names: Sequence[str] | None = None
 ) -> Figure:
     """A panel for each axis. Runs of one name give a line for their median and a band for their range."""
     groups: dict[str, list[Result]] = {}
@@ -80,6 +85,8 @@ def draw_convergence(
     panels = figure.subplots(1, len(axes), sharey=True, squeeze=False)[0]
     for panel, axis in zip(panels, axes, strict=True):
         column, title = AXES[axis]
+        if not all(column in result.history for result in results):
+            raise InputError(f"only runs of a neural network have {axis}")
         for index, (name, runs) in enumerate(groups.items()):
             style = {"color": _COLOURS[index % 8], "linestyle": _DASHES[index // 8 % 4]}
             diverged = " (diverged)" * any(run.status == "diverged" for run in runs)

@@ -18,8 +18,8 @@ from mpidec.algorithms import ALGORITHMS, DSGD
 from mpidec.codecs import CODECS
 from mpidec.errors import InputError, require_number
 from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
-from mpidec.jobs.problems import PROBLEMS, LinearProblem
-from mpidec.jobs.run import build_algorithm
+from mpidec.jobs.problems import LinearProblem
+from mpidec.jobs.run import build_algorithm, build_problem
 from mpidec.record.result import opened
 
 _TARGET, _ROUNDS, _AGENTS = 1e-6, 10_000, 4
@@ -116,7 +116,7 @@ def _axes(options: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def _completed(job: Job) -> Job:
     """The job without the axes that its method ignores, and with the study's defaults."""
-    algorithm, problem = ALGORITHMS.build(job.algorithm), PROBLEMS.build(job.problem)
+    algorithm, problem = ALGORITHMS.build(job.algorithm), build_problem(job)
     if job.compressor:
         CODECS.build(job.compressor)
     require_number("target", job.target, above=True)

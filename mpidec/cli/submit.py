@@ -46,15 +46,14 @@ def _checked(job: Job) -> Job:
     """Refuse now what would otherwise fail after the wait in the queue."""
     from mpidec.data.sources import is_builtin, is_pattern
     from mpidec.driver.settings import Settings
-    from mpidec.jobs.problems import PROBLEMS
-    from mpidec.jobs.run import build_algorithm, unused_name
+    from mpidec.jobs.run import build_algorithm, build_problem, unused_name
     from mpidec.record.file import require_writable
 
     if job.n is None or job.hostfile:
         raise InputError("give the number of ranks with -n, and no hostfile: SLURM chooses the hosts")
     require_integer("-n", job.n)
     build_algorithm(job)
-    PROBLEMS.build(job.problem)
+    build_problem(job)
     for source in filter(None, (job.data, job.test_data)):
         if not (is_builtin(source) or is_pattern(source) or os.path.exists(os.path.expanduser(source))):
             raise InputError(f"data file {source!r} does not exist")

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -25,6 +26,8 @@ MPIDEC = [sys.executable, "-P", "-m", "mpidec"]
 
 _FORWARDED = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "NUMBA_", "MPIDEC_", *THREAD_VARIABLES)
 _PR_SET_PDEATHSIG = 1
+#: What Open MPI adds after bad input or divergence, which mpidec has just explained.
+_EXIT_NOTICE = re.compile(rb"-{70,}\n\w+ detected that one or more [^=]{0,400}?Exit code: +[23]\n-{70,}\n\0?")
 
 
 def is_open_mpi() -> bool:
@@ -102,6 +105,7 @@ def supervise(command: list[str], environment: dict[str, str], **streams: Any) -
     runs in a session of its own, out of the terminal's reach. A second Ctrl-C ends it at once.
     """
     received: list[int] = []
+    streams.setdefault("stderr", subprocess.PIPE)
     prctl = getattr(ctypes.CDLL(None), "prctl", lambda *arguments: None)
     process = subprocess.Popen(
         command,
@@ -118,6 +122,9 @@ def supervise(command: list[str], environment: dict[str, str], **streams: Any) -
 
     previous = {number: signal.signal(number, forward) for number in STOPPING}
     try:
+        while process.stderr and (text := os.read(process.stderr.fileno(), 2**16)):
+            sys.stderr.buffer.write(_EXIT_NOTICE.sub(b"", text))
+            sys.stderr.flush()
         code = process.wait()
     finally:
         for number, handler in previous.items():

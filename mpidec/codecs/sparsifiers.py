@@ -45,10 +45,13 @@ class TopK(_Sparsifier):
     """
 
     def contraction(self, d: int) -> float:
-        """The share of a Gaussian vector's energy that is kept."""
+        """The share of a Gaussian vector's energy that is kept, but not far above the worst case, k/d.
+
+        Residual methods flatten the vectors that they send, which brings top-k near its worst case.
+        """
         share, normal = self.kept(d) / d, statistics.NormalDist()
         cut = normal.inv_cdf(1 - share / 2)
-        return float(f"{share + 2 * cut * normal.pdf(cut):.3g}")
+        return float(f"{min(share + 2 * cut * normal.pdf(cut), 2.5 * share):.3g}")
 
     def max_bytes(self, d: int, dtype: DTypeLike) -> int:
         k = self.kept(d)

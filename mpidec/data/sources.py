@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -82,15 +83,13 @@ def _open_file(path: Path, label: str | None) -> Table:
     return SpreadsheetTable(path, label)
 
 
-def split_rows(table: Table, agents: int, wanted: range, how: str, seed: int) -> list[np.ndarray]:
+def deal_rows(
+    rows: int, agents: int, wanted: range, how: str, seed: int, labels: Callable[[], np.ndarray]
+) -> list[np.ndarray]:
     """The rows of each of the ``wanted`` agents, in rising order. Shares differ by at most one row."""
-    size, extra = divmod(table.rows, agents)
+    size, extra = divmod(rows, agents)
     bounds = [(i * size + min(i, extra), (i + 1) * size + min(i + 1, extra)) for i in wanted]
     if how == "contiguous":
         return [np.arange(*span) for span in bounds]
-    if how == "shuffled":
-        order = np.random.default_rng(seed).permutation(table.rows)
-    else:
-        labels = table.join_labels([batch.y for batch in table.batches(np.arange(table.rows))])
-        order = np.argsort(labels, kind="stable")
+    order = np.random.default_rng(seed).permutation(rows) if how == "shuffled" else labels().argsort(kind="stable")
     return [np.sort(order[start:stop]) for start, stop in bounds]

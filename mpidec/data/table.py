@@ -67,9 +67,13 @@ class Table:
             filled += len(batch.y)
         if filled != len(rows):
             raise InputError(f"{self.name} changed while it was being read")
-        return Shard(_stack(sparse) if sparse else dense, self.join_labels(labels))
+        return Shard(_stack(sparse) if sparse else dense, self._joined(labels))
 
-    def join_labels(self, parts: list[np.ndarray]) -> np.ndarray:
+    def labels(self) -> np.ndarray:
+        """Every row's label."""
+        return self._joined([batch.y for batch in self.batches(np.arange(self.rows))])
+
+    def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
         if len({part.dtype.kind for part in parts}) > 1:
             text = next(part for part in parts if part.dtype.kind == "U")
             raise InputError(f"{self.name} has the label {str(text[0])!r} among labels that are numbers")

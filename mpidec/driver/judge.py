@@ -13,6 +13,11 @@ from mpidec.record.meter import Reading
 _BLOWN_UP, _GROWN = 1e6, 1e3
 
 
+def usual_gap(k: int) -> int:
+    """The rounds from a record at ``k`` to the next. Gaps grow, so K rounds have O(log K) records."""
+    return {0: 1, 1: 1, 2: 3, 5: 5}.get(k, max(10, k // 80 * 10))
+
+
 @dataclass
 class Judge:
     """The scales that make measures relative, and the schedule of records. Checkpoints store it whole."""
@@ -51,10 +56,9 @@ class Judge:
     def schedule(self, k: int, reading: Reading, residual: float, tol: float, every: int | None) -> None:
         """Note a scheduled record, and set the next.
 
-        Gaps grow with k, so a run of K rounds has O(log K) records. A gap is cut short where the current
-        rate would reach the tolerance, so that few rounds are spent past it.
+        A gap is cut short where the current rate would reach the tolerance, so few rounds are spent past it.
         """
-        gap = every - k % every if every else {0: 1, 1: 1, 2: 3, 5: 5}.get(k, max(10, k // 80 * 10))
+        gap = every - k % every if every else usual_gap(k)
         if not every and 0 < tol < residual < self.last_residual < math.inf:
             needed = (k - self.last_record) * math.log(residual / tol) / math.log(self.last_residual / residual)
             gap = min(gap, max(math.ceil(1.05 * needed), gap // 8))

@@ -25,8 +25,11 @@ _STATUSES = ("running", "converged", "round-limit", "interrupted", "diverged")
 
 #: Ranks meet about this often, in seconds, to notice signals, NaNs and the time.
 _PULSE = 0.25
-#: By default a checkpoint waits this many seconds, and this many times what the last one took.
-_CHECKPOINT_SECONDS, _CHECKPOINT_RATIO = 5.0, 100
+
+
+def checkpoint_interval(cost: float) -> float:
+    """The default seconds between checkpoints, given what the last one took: they cost at most 1%."""
+    return max(5.0, 100 * cost)
 
 
 @dataclass
@@ -142,6 +145,8 @@ class Loop:
         values = {"objective": reading.objective, "stationarity": stationarity, "disagreement": disagreement}
         if self._run.config["reference"]:
             values["error"] = reading.distance / self._judge.first_distance
+        if self._run.annotate:
+            values |= self._run.annotate(self._net.round)
         return values | reading.extras | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
 
     def _residual(self, values: dict[str, Any]) -> float:
@@ -161,7 +166,7 @@ class Loop:
                 status, self._reason = "interrupted", "the time limit was reached"
         every = settings.checkpoint_every
         if every is None:
-            every = max(_CHECKPOINT_SECONDS, _CHECKPOINT_RATIO * self._save_seconds)
+            every = checkpoint_interval(self._save_seconds)
         save = status == "running" and settings.out and k and now - self._saved_at >= every
         seconds = min(_PULSE, left, every)
         self._stride = max(1, min(int(seconds / max(self._round_seconds, 1e-9)), 8 * self._stride))

@@ -15,7 +15,7 @@ from mpidec.codecs import CODECS
 from mpidec.driver.rehearsal import rehearse
 from mpidec.driver.settings import Settings
 from mpidec.errors import InputError, require_integer
-from mpidec.graphs import Mixing, mixing
+from mpidec.graphs import WEIGHTS, Mixing, mixing
 from mpidec.network import Functions, Network, Placement
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.meter import Meter, Metrics
@@ -44,8 +44,12 @@ class Task:
     reference: Any = None
     metrics: Metrics | None = None
     check: bool = True
-    #: The round limit, if the problem has a natural one.
-    rounds: int | None = None
+    #: What ``lay_out`` gave, if the caller needed it first.
+    layout: tuple[Placement, Mixing | None] | None = None
+    #: Settings that suit the problem better than the usual defaults, such as a round limit.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: More columns of the history, as a function of the round.
+    annotate: Callable[[int], dict[str, float]] | None = None
     #: More entries for the recorded configuration.
     about: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -57,6 +61,7 @@ class Prepared:
     state: State
     meter: Meter
     config: dict[str, Any]
+    annotate: Callable[[int], dict[str, float]] | None
 
     def activity(self) -> str:
         agents = self.f.net.local
@@ -76,7 +81,7 @@ def lay_out(
         if master and (graph is not None or weights is not None):
             raise InputError(f"{type(algorithm).__name__} talks to a master, so it takes no graph or weights")
         if not master and transport.rank == 0:
-            found = graph if isinstance(graph, Mixing) else mixing(graph, weights, count, fit=agents is not None)
+            found = mixing(graph, weights, count, fit=agents is not None)
             fields = vars(found) | {"edges": found.edges.tolist(), "weights": found.weights.tolist()}
     shared = None
     if fields := transport.announce(fields):
@@ -91,8 +96,8 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
     with transport.agreed():
         algorithm, regularizer = _parts(task, saved)
         require_integer("seed", task.seed, 0)
-    _require_agreement(transport, _describe(algorithm) | {"agents": task.agents, "seed": task.seed})
-    placement, weights = lay_out(transport, algorithm, task.graph, task.weights, task.agents)
+    require_agreement(transport, _describe(algorithm) | {"agents": task.agents, "seed": task.seed})
+    placement, weights = task.layout or lay_out(transport, algorithm, task.graph, task.weights, task.agents)
     with transport.agreed():
         x0 = _starting_point(task.x0, placement)
         reference = None if task.reference is None else _vector("reference", task.reference).astype(float)
@@ -102,7 +107,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
         net = Network(transport, placement, x0, weights, int(task.seed), regularizer)
         f = Functions(net, [_objective(transport, task.local, agent) for agent in net.local])
     start = {"x0": zlib.crc32(x0.data), "reference": reference is not None, "metrics": bool(task.metrics)}
-    _require_agreement(transport, start | {name: str(getattr(settings, name)) for name in ("rounds", "tol")})
+    require_agreement(transport, start | {name: str(getattr(settings, name)) for name in ("rounds", "tol")})
 
     transport.activity = lambda: "during set-up" + ("" if f.agent is None else f", in agent {f.agent}")
     transport.one_rank_first(lambda: _warm_up(f))
@@ -112,7 +117,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
     if saved:
         with transport.agreed():
             _require_same_run(saved.attributes["config"], config)
-    run = Prepared(algorithm, f, state, Meter(f, state, reference, task.metrics), config)
+    run = Prepared(algorithm, f, state, Meter(f, state, reference, task.metrics), config, task.annotate)
     transport.activity = run.activity
     return run
 
@@ -192,8 +197,9 @@ def _warm_up(f: Functions) -> None:
         f.objectives[0].warm_up(f.net.dtype)
 
 
-def _require_agreement(transport: Transport, values: dict[str, Any]) -> None:
-    everyone = transport.collect({name: repr(value) for name, value in values.items()})
+def require_agreement(transport: Transport, values: dict[str, Any]) -> None:
+    """Refuse ranks that were given different values."""
+    everyone = transport.collect({name: zlib.crc32(repr(value).encode()) for name, value in values.items()})
     with transport.agreed():
         for rank, theirs in enumerate(everyone):
             for name in (name for name in values if theirs[name] != everyone[0][name]):
@@ -209,13 +215,15 @@ def _describe(algorithm: Any) -> dict[str, Any]:
     }
 
 
-def base_config(algorithm: Any, net: Network) -> dict[str, Any]:
+def base_config(algorithm: Any, net: Network, graph: Any, weights: Any) -> dict[str, Any]:
     """The recorded configuration that follows from the algorithm and the network."""
     master, codec = net.placement.master, getattr(algorithm, "compressor", None)
     scope = "block" if hasattr(codec, "block") else "shard" if master == "sharded" else "vector"
     return _describe(algorithm) | {
         "compressor_scope": scope if net.compressed else None,
-        "regularizer": None,
+        "regularizer": REGULARIZERS.describe(net.regularizer),
+        "graph": None if master else _name(graph, "ring" if weights is None or weights in WEIGHTS else "of W"),
+        "weights": None if master else _name(weights, "metropolis"),
         "agents": net.agents,
         "ranks": net.transport.size,
         "dimension": net.d,
@@ -233,19 +241,15 @@ def _name(given: Any, default: str) -> str:
 
 
 def _config(algorithm: Any, f: Functions, task: Task, settings: Settings) -> dict[str, Any]:
-    net, config = f.net, base_config(algorithm, f.net)
-    stochastic = any(net.transport.collect(any(getattr(o, "sample", None) for o in f.objectives)))
+    net, config = f.net, base_config(algorithm, f.net, task.graph, task.weights)
+    stochastic = f.constants.stochastic
     notes = []
     if getattr(algorithm, "schedule", None) is None and (net.agents > 1 or net.compressed or stochastic):
         if stochastic or not getattr(algorithm, "exact", True):
             cause = "With mini-batches, " + config["algorithm"] if stochastic else config["algorithm"]
             notes.append(f"{cause} at a fixed stepsize only reaches a neighbourhood of the solution.")
-    decentralized = not net.placement.master
     return config | {
         "problem": "the user's objective",
-        "regularizer": REGULARIZERS.describe(net.regularizer),
-        "graph": _name(task.graph, "ring" if task.weights is None else "of W") if decentralized else None,
-        "weights": _name(task.weights, "metropolis") if decentralized else None,
         "rounds": int(settings.rounds),
         "tol": _DEFAULT_TOL[net.dtype.name] if settings.tol is None else float(settings.tol),
         "record_every": settings.record_every and int(settings.record_every),

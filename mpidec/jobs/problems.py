@@ -10,6 +10,7 @@ from mpidec import limits
 from mpidec.data.table import Shard
 from mpidec.driver.prepare import Task, require_room
 from mpidec.errors import InputError, require_number
+from mpidec.jobs.networks import MLP, LeNet, ResNet18, UsersNetwork
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import Shards, load_shards, show_label
 from mpidec.network import Placement
@@ -37,7 +38,7 @@ class LinearProblem:
     def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
         raise NotImplementedError
 
-    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str) -> Task:
+    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str, algorithm: Any) -> Task:
         """Load this rank's rows. Each f_i weighs its losses by n/m, so the mean f_i is the pooled problem."""
         with transport.agreed():
             if job.data is None:
@@ -117,5 +118,9 @@ class SoftmaxProblem(LinearProblem):
 
 
 PROBLEMS = Catalogue(
-    "problem", {problem.name: problem for problem in (LeastSquaresProblem, LogisticProblem, SoftmaxProblem)}
+    "problem",
+    {
+        **{problem.name: problem for problem in (LeastSquaresProblem, LogisticProblem, SoftmaxProblem)},
+        **{"mlp": MLP, "lenet": LeNet, "resnet18": ResNet18, "network": UsersNetwork},
+    },
 )

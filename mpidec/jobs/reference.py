@@ -19,14 +19,14 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
     net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]))
     with transport.agreed():
         f = Functions(net, [task.local(agent) for agent in net.local])
-    L = f.constants.pooled_L
+    L = f.constants.exact_pooled_L
 
     def gradient(i: int, x: np.ndarray) -> np.ndarray:
         out = np.empty(net.d)
         f.full_gradient(i, x, out)
         return out
 
-    x = net.lead(lambda mean: _minimise(mean, net.d, 1 / L, task.regularizer), gradient)
+    x = net.lead(lambda mean: minimise(mean, net.d, 1 / L, task.regularizer), gradient, float)
     with transport.agreed():
         if transport.rank == 0 and x is None:
             raise InputError(
@@ -38,7 +38,8 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
     return x
 
 
-def _minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Any) -> Any:
+def minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Any) -> Any:
+    """The minimiser to rounding error, or None."""
     x, ahead, streak = np.zeros(d), np.zeros(d), 0
     best, best_at = math.inf, 0
     for k in range(_STEPS):

@@ -21,7 +21,7 @@ from mpidec.jobs.problems import PROBLEMS
 from mpidec.jobs.reference import reference_solution
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.result import Result
-from mpidec.spec import choose
+from mpidec.spec import choose, parse, unparse
 from mpidec.transport import Transport, connect
 
 
@@ -46,7 +46,7 @@ def run_job(
 ) -> Result:
     """Run a job on an open transport."""
     with transport.agreed():
-        algorithm, problem = build_algorithm(job), PROBLEMS.build(job.problem)
+        algorithm, problem = build_algorithm(job), build_problem(job)
         for name in ("data", "test_data", "graph", "weights"):
             source = getattr(job, name)
             if job.out and source and os.path.exists(job.out) and os.path.exists(source) and os.path.samefile(source, job.out):
@@ -57,8 +57,9 @@ def run_job(
 
     def make_task() -> Task:
         task = build_task(transport, job, algorithm, problem)
-        if job.rounds is None and task.rounds:
-            settings.rounds = task.rounds
+        for name, value in task.defaults.items():
+            if getattr(job, name) is None:
+                setattr(settings, name, value)
         return task
 
     return drive(transport, make_task, settings)
@@ -80,6 +81,15 @@ def build_algorithm(job: Job) -> Any:
     return algorithm
 
 
+def build_problem(job: Job) -> Any:
+    """The job's problem. A user's ``module.Name`` that makes a PyTorch model stands for training it."""
+    name, parameters = parse(job.problem)
+    found = PROBLEMS.find(name)
+    if "." in name and any(base.__module__ == "torch.nn.modules.module" for base in getattr(found, "__mro__", ())):
+        return PROBLEMS.build(unparse("network", {"model": name, **parameters}))
+    return PROBLEMS.build(job.problem)
+
+
 def build_task(transport: Transport, job: Job, algorithm: Any, problem: Any) -> Task:
     """Place the agents and load their data."""
     with transport.agreed():
@@ -88,22 +98,19 @@ def build_task(transport: Transport, job: Job, algorithm: Any, problem: Any) -> 
         require_integer("seed", job.seed, 0)
     placement, mixing = lay_out(transport, algorithm, job.graph, job.weights, job.agents)
     if hasattr(problem, "task"):
-        task = problem.task(transport, placement, job, dtype)
+        task = problem.task(transport, placement, job, dtype, algorithm)
     else:
         with transport.agreed():
             task = _users_task(problem, placement.agents, job, dtype)
     if job.reference or job.target:
         task.reference = reference_solution(transport, placement, task)
-    graph = job.graph or ("ring" if job.weights is None or os.path.splitext(job.weights)[1] == "" else "of W")
     about = {
         "problem": PROBLEMS.describe(problem),
-        "graph": graph if mixing else None,
-        "weights": (job.weights or "metropolis") if mixing else None,
         **{name: getattr(job, name) for name in ("data", "test_data", "split", "batch", "target")},
         "job": job.anchored().given(),
     }
     task.about = about | task.about
-    return dataclasses.replace(task, algorithm=algorithm, graph=mixing, agents=placement.agents, seed=job.seed, check=job.check)
+    return dataclasses.replace(task, algorithm=task.algorithm or algorithm, graph=job.graph, weights=job.weights, layout=(placement, mixing), seed=job.seed, check=job.check)
 
 
 def _users_task(problem: Any, agents: int, job: Job, dtype: str) -> Task:

@@ -66,14 +66,12 @@ def load_shards(
             if not (by_agent or training) and table.rows < agents:
                 raise InputError(f"{table.name} has {table.rows} rows, which is too few for {agents} agents")
             holders = mine[index : index + 1] if by_agent else mine
-            shares = [np.arange(table.rows)] if by_agent else sources.split_rows(table, agents, mine, how, job.seed)
+            shares = [np.arange(table.rows)] if by_agent else sources.deal_rows(table.rows, agents, mine, how, job.seed, table.labels)
             rows = np.sort(np.concatenate(shares))
             if len(rows):
                 shard = table.take(rows, dtype)
                 summaries.append(_summary(table, shard, task))
                 local |= {i: _part(shard, rows, share) for i, share in zip(holders, shares, strict=True) if len(share)}
-    indexed = any(table.indexed for table in tables)
-    kinds = [table.indexed for table in tables for _ in (range(1) if by_agent else mine)]
     summaries = [summary for part in transport.collect(summaries) for summary in part]
     with transport.agreed():
         if training:
@@ -81,7 +79,7 @@ def load_shards(
         else:
             _settle(summaries, schema, task)
         for agent, shard in local.items():
-            _conform(shard, schema, indexed and kinds[agent - mine.start])
+            _conform(shard, schema, tables[(agent - mine.start) * by_agent].indexed)
     return Shards(local, sum(summary["rows"] for summary in summaries), schema)
 
 

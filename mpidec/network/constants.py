@@ -17,7 +17,7 @@ from mpidec.errors import InputError
 if TYPE_CHECKING:
     from mpidec.network.functions import Functions
 
-#: Up to this dimension the mean function's own constants are measured, which sends a few dozen vectors
+#: Up to this dimension the mean function's own constants are measured, which sends about a dozen vectors
 #: during set-up. Above it the means of the agents' constants stand in, and only scalars travel.
 POOLED_DIMENSION = 4096
 
@@ -35,8 +35,21 @@ class Constants:
         return [value for part in parts for value in part]
 
     @cached_property
+    def stochastic(self) -> bool:
+        """Whether any agent samples its gradient."""
+        return any(self._net.transport.collect(any(getattr(f, "sample", None) for f in self._f.objectives)))
+
+    @cached_property
+    def _sampling(self) -> np.ndarray:
+        return np.array([value or 0.0 for value in self._collect("sampling_L")])
+
+    @cached_property
     def each_L(self) -> np.ndarray:
-        """Every agent's L."""
+        """Every agent's L. Here and in the pooled L, mini-batches raise it to the expected smoothness."""
+        return self._each_exact_L + self._sampling
+
+    @cached_property
+    def _each_exact_L(self) -> np.ndarray:
         values = self._collect("L")
         if None in values:
             raise InputError(
@@ -68,7 +81,11 @@ class Constants:
     @cached_property
     def pooled_L(self) -> float:
         """The mean function's L, or a bound on it."""
-        mean = significant(float(self.each_L.mean()))
+        return self.exact_pooled_L + float(self._sampling.max()) / self._net.agents
+
+    @cached_property
+    def exact_pooled_L(self) -> float:
+        mean = significant(float(self._each_exact_L.mean()))
         if self._net.agents == 1 or self._net.d > POOLED_DIMENSION or not self._everywhere("curvature"):
             return mean
         return min(mean, self._pooled_ends(lambda i, v: self._f.objectives[i].curvature(v), False)[1])
@@ -77,12 +94,19 @@ class Constants:
     def coordinate_L(self) -> float:
         """A bound on the mean function's curvature along any one coordinate."""
         values = self._collect("coordinate_L")
-        return self.pooled_L if None in values else min(self.pooled_L, significant(np.mean(values)))  # type: ignore[arg-type]
+        if None in values:
+            return self.pooled_L
+        return min(self.pooled_L, significant(np.array(values).mean() + self._sampling.max() / self._net.agents))
+
+    @cached_property
+    def mean_mu(self) -> float:
+        """A bound on the mean function's mu that costs no vector."""
+        return significant(float(self._each_mu.mean()))
 
     @cached_property
     def pooled_mu(self) -> float:
         """The mean function's mu: measured for quadratics, and otherwise bounded by the mean mu."""
-        mean = significant(float(self._each_mu.mean()))
+        mean = self.mean_mu
         if self._net.d > POOLED_DIMENSION:
             return mean
         if self._everywhere("curvature"):
@@ -113,9 +137,11 @@ class Constants:
         return (lambda i, v: gradient(i, v) - origin[i]) if all(self._net.transport.collect(affine)) else None
 
     def _pooled_ends(self, product: Callable[[int, np.ndarray], np.ndarray], both: bool) -> list[float]:
-        def lanczos(mean_product: Callable[[np.ndarray], np.ndarray]) -> list[float]:
-            tolerance = 0.05 if both else 0.003
-            low, high = extreme_eigenvalues(mean_product, self._net.d, tolerance=tolerance, steps=600, both=both)
-            return [low, significant(high)]
+        scale = float(self._each_exact_L.max())  # keeps the products within float32's range
 
-        return self._net.transport.announce(self._net.lead(lanczos, product))
+        def lanczos(mean_product: Callable[[np.ndarray], np.ndarray]) -> list[float]:
+            tolerance = 0.05 if both else 0.03
+            low, high = extreme_eigenvalues(mean_product, self._net.d, tolerance=tolerance, steps=600, both=both)
+            return [low * scale, significant(high * scale)]
+
+        return self._net.transport.announce(self._net.lead(lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32))

@@ -153,8 +153,8 @@ class Network:
         """A channel from the master of ``columns`` to all workers."""
         return Broadcast(self, self._noting(codec), columns, master)
 
-    def average(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """The mean of all agents' rows, in ``out`` on every rank, by collectives. Not for use in a round.
+    def average(self, rows: np.ndarray, out: np.ndarray, everywhere: bool = True) -> np.ndarray:
+        """The mean of all agents' rows, in ``out`` on every rank or on rank 0, by collectives. Not for use in a round.
 
         Each rank adds up a share of the columns in agent order, so placement changes no bit.
         """
@@ -171,28 +171,31 @@ class Network:
             dealt = wave[0] if len(rows) == 1 else np.concatenate([wave[:, a:b].ravel() for a, b in pairwise(bounds)])
             columns = transport.alltoall(dealt, [len(rows) * n for n in shares], [n * len(mean) for n in counts])
             _mean(columns.reshape(self.agents, len(mean)), mean)
-            out[start : start + length] = transport.allgather(mean, shares)
+            whole = transport.allgather(mean, shares) if everywhere else transport.gather(mean, shares)
+            out[start : start + len(whole)] = whole
         return out
 
-    def lead(self, task: Callable[..., Any], term: Callable[[int, np.ndarray], np.ndarray]) -> Any:
+    def lead(self, task: Callable[..., Any], term: Callable[[int, np.ndarray], np.ndarray], dtype: Any) -> Any:
         """Rank 0 runs ``task(mean)``, where ``mean(v)`` averages each local agent's ``term(i, v)``.
 
         The other ranks only serve those calls, so all stop together even if their arithmetic differs.
+        Vectors travel as ``dtype``.
         """
 
-        def mean(v: np.ndarray) -> np.ndarray:
-            self.transport.broadcast(v)
-            if np.isnan(v[0]):
-                return v
-            terms = np.reshape([term(i, v) for i in range(len(self.local))], (-1, self.d))
-            return self.average(terms, np.empty(self.d))
+        def mean(v: np.ndarray) -> np.ndarray | None:
+            sent = v.astype(dtype)
+            self.transport.broadcast(sent)
+            if np.isnan(sent[0]):
+                return None
+            terms = np.array([term(i, sent.astype(float)) for i in range(len(self.local))], dtype)
+            return self.average(terms.reshape(-1, self.d), sent, everywhere=False).astype(float)
 
-        v, outcome = np.full(self.d, np.nan), None
+        stop, outcome = np.full(self.d, np.nan), None
         if self.transport.rank == 0:
             outcome = task(mean)
-            mean(v)
+            mean(stop)
         else:
-            while mean(v) is not v:
+            while mean(stop) is not None:
                 pass
         return outcome
 

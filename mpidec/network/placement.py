@@ -12,8 +12,8 @@ from mpidec.errors import InputError, require_integer
 class Placement:
     """Consecutive agents on each rank, as evenly as they go.
 
-    ``master`` is ``dedicated``, ``sharded``, or None for a decentralized method. A dedicated master is
-    rank 0 and holds no agent, unless it is the only rank.
+    ``master`` is None for a decentralized method. A ``dedicated`` master is rank 0 and holds no agent,
+    unless it is the only rank. With a ``sharded`` one, or one ``hosted`` on rank 0, every rank has agents.
     """
 
     agents: int

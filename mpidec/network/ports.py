@@ -146,6 +146,10 @@ class Inbox:
         for lane, buffer in self._posts:
             requests.append(self._transport.receive(lane, buffer))
 
+    def arrived(self) -> bool:
+        """Whether they are here."""
+        return self._transport.arrived(self._requests)
+
     def wait(self, flush: bool = False) -> None:
         """Wait until they are here, and with ``flush`` until this rank's own have left."""
         self._transport.wait(self._requests, self._sizes, flush)

@@ -20,7 +20,7 @@ class Upload:
         self._inbox = Inbox(net, codec, columns, remote, tag)
         self._scratch = net.workspace("decoded", columns)[0]
         self._v = np.empty((0, 0))
-        self.post = self._inbox.post
+        self.post, self.arrived = self._inbox.post, self._inbox.arrived
 
     def start(self, v: np.ndarray) -> None:
         """Start sending each worker's row. ``v`` becomes Q(v), and must not change in this round."""
@@ -56,7 +56,7 @@ class Broadcast:
         self._inbox = Inbox(net, codec, columns, [] if self._here else [master], tag)
         self._scratch = net.workspace("decoded", columns)[0]
         self._v = np.empty((0, 0))
-        self.post = self._inbox.post
+        self.post, self.arrived = self._inbox.post, self._inbox.arrived
 
     def start(self, v: np.ndarray) -> None:
         """On the master: start sending one row. ``v`` becomes Q(v), and must not change in this round."""

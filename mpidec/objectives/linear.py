@@ -107,6 +107,13 @@ class LinearModel:
         _draw(self._all, key, self._batch, self._swaps)
         self._pass(self._loss, self._batch, self.weight * self.rows / len(self._batch), x, out)
 
+    def row_gradients(self, x: np.ndarray) -> np.ndarray:
+        """For each row, the gradient of a mini-batch that holds it alone."""
+        gradients = np.empty((self.rows, self.dimension))
+        for r, out in enumerate(gradients):
+            self._pass(self._loss, self._all[r : r + 1], self.weight * self.rows, x, out)
+        return gradients
+
     def curvature(self, v: np.ndarray) -> np.ndarray:
         """H v, for a matrix H that bounds the Hessian everywhere. For least squares it is the Hessian."""
         out = np.empty(self.dimension)
@@ -141,6 +148,14 @@ class LinearModel:
         _add_column_squares(values, columns, squares)
         largest = max(squares.max(initial=0), self.rows * self.intercept)
         return significant(self.weight * self._bend * largest + self.l2)
+
+    @property
+    def sampling_L(self) -> float:
+        """What mini-batches add to L, in expectation: a single row can curve far more than the mean."""
+        if not hasattr(self, "sample"):
+            return 0.0
+        batch, longest = len(self._batch), _longest_row(self._matrix[0], self._matrix[2]) + self.intercept
+        return significant(self.weight * self.rows * self._bend * longest * (self.rows - batch) / batch / (self.rows - 1))
 
     @property
     def digest(self) -> str:
@@ -219,6 +234,17 @@ def _draw(rows: np.ndarray, key: int, batch: np.ndarray, swaps: np.ndarray) -> N
 def _add_column_squares(values: np.ndarray, columns: Any, squares: np.ndarray) -> None:
     for p in range(len(values)):
         squares[p % len(squares) if columns is None else columns[p]] += values[p] ** 2
+
+
+@kernel
+def _longest_row(values: np.ndarray, starts: np.ndarray) -> float:
+    longest = 0.0
+    for r in range(len(starts) - 1):
+        total = 0.0
+        for p in range(starts[r], starts[r + 1]):
+            total += values[p] ** 2
+        longest = max(longest, total)
+    return longest
 
 
 @reordering_kernel

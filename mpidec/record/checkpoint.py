@@ -29,18 +29,19 @@ def _tiles(name: str, rows: range, columns: slice, entries: int) -> Iterator[Til
             yield name, top, min(top + height, rows.stop), left, min(left + width, columns.stop)
 
 
-class Checkpointer:
-    """The variables that ``state`` took from the network's ``zeros``, ``x0``, ``model`` and ``master_zeros``."""
+def variables(net: Network, state: State) -> list[tuple[str, Kept]]:
+    """By name, the arrays that ``state`` took from the network's ``zeros``, ``x0``, ``model`` and so on."""
+    named, unnamed = [], dict(net.kept)
+    for prefix, holder in [("", state), *(("master_", piece) for piece in getattr(state, "served", ()))]:
+        for name, value in vars(holder).items():
+            if kept := unnamed.pop(id(value), None):
+                named.append((prefix + name, kept))
+    return named + [(f"unnamed_{i}", kept) for i, kept in enumerate(unnamed.values())]
 
+
+class Checkpointer:
     def __init__(self, net: Network, state: State) -> None:
-        self._net = net
-        self._kept: list[tuple[str, Kept]] = []
-        unnamed = dict(net.kept)
-        for prefix, holder in [("", state), *(("master_", piece) for piece in getattr(state, "served", ()))]:
-            for name, value in vars(holder).items():
-                if kept := unnamed.pop(id(value), None):
-                    self._kept.append((prefix + name, kept))
-        self._kept += [(f"unnamed_{i}", kept) for i, kept in enumerate(unnamed.values())]
+        self._net, self._kept = net, variables(net, state)
         entries = max(_WAVE // net.transport.size, 2**12)
         self._sources = [
             (tile, kept)

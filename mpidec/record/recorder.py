@@ -79,7 +79,7 @@ class Recorder:
         self.config, self._out = config, out
         self._earlier = saved.tables if saved else {}
         self.ledger = Ledger(f, self._earlier)
-        self._checkpointer = Checkpointer(f.net, state) if out else None
+        self.checkpointer = Checkpointer(f.net, state) if out else None
         self._threads = transport.collect(blas_threads())
         self._versions = _versions(transport)
         self.history: dict[str, list[Any]] = {
@@ -96,12 +96,12 @@ class Recorder:
 
     def restore(self) -> None:
         """Load the file's checkpoint into the state."""
-        assert self._checkpointer and self._out
+        assert self.checkpointer and self._out
         if self._file:
             with opened(self._out) as file:
-                self._checkpointer.restore(file["checkpoint"])
+                self.checkpointer.restore(file["checkpoint"])
         else:
-            self._checkpointer.restore(None)
+            self.checkpointer.restore(None)
 
     def take_over(self) -> None:
         """Mark the file as running again."""
@@ -112,11 +112,17 @@ class Recorder:
     def add(self, k: int, values: Mapping[str, Any]) -> None:
         """Append a record after ``k`` rounds."""
         self.ledger.collect()
+        self.note(k, values)
+
+    def note(self, k: int, values: Mapping[str, Any]) -> None:
+        """Append a record with the counters as last collected. A metric that a record lacks is NaN."""
         if self._transport.rank == 0:
-            for name, value in {"round": k, **self.ledger.entry(), **values}.items():
-                self.history.setdefault(name, []).append(value)
-            for column in self.history.values():  # a metric that a resumed run no longer takes
-                column += [np.nan] * (len(self.history["round"]) - len(column))
+            count = len(self.history.get("round", ()))
+            values = {"round": k, **self.ledger.entry(), **values}
+            for name in {**self.history, **values}:
+                if name not in self.history:
+                    self.history[name] = [np.nan] * count
+                self.history[name].append(values.get(name, np.nan))
 
     def drop(self) -> None:
         """Forget the last record."""
@@ -139,7 +145,7 @@ class Recorder:
 
     def publish(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> None:
         """Write the file, if there is one, and with a checkpoint if ``progress`` is given."""
-        if not (checkpointer := self._checkpointer):
+        if not (checkpointer := self.checkpointer):
             return
         self._transport.purpose = "checkpoint"
         tiles = checkpointer.gathered() if progress is not None else iter(())
@@ -158,6 +164,12 @@ class Recorder:
                 _exhaust(tiles)  # the other ranks are still sending
                 raise
             _exhaust(tiles)
+
+    def publish_alone(self, status: str, reason: str, x: np.ndarray) -> None:
+        """Write the file without a checkpoint, and without the other ranks."""
+        if self._file:
+            attributes, tables = self._contents(status, reason)
+            self._file.publish(attributes, {"solution": x, **tables})
 
     def result(self, status: str, reason: str, x: np.ndarray) -> Result:
         """The run's outcome, on every rank."""

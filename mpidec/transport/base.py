@@ -74,6 +74,10 @@ class Transport:
     def poll(self) -> None:
         """Let started messages move: outside MPI calls, large ones stall."""
 
+    def arrived(self, requests: list[Any]) -> bool:
+        """Whether ``wait`` would return at once."""
+        return True
+
     def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
         """Finish ``requests``, whose lengths are put in ``sizes``, and with ``flush`` every send too."""
 

@@ -69,6 +69,9 @@ class MpiTransport(Transport):
         if self._sends and self.MPI.Request.Testall(self._sends):
             self._sends = []
 
+    def arrived(self, requests: list[Any]) -> bool:
+        return all(request.Get_status() for request in requests)
+
     def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
         self.waiting_since = start = perf_counter()
         count = len(requests)

@@ -51,12 +51,17 @@ class PacedTransport(MpiTransport):
                 self._arrived[id(self._posted[index])] = self._downlink_free, status.count
             self._posted = [request for request in self._posted if request]
 
+    def _due(self, requests: list[Any]) -> float:
+        return max((self._arrived.get(id(request), (math.inf,))[0] for request in requests), default=0.0)
+
+    def arrived(self, requests: list[Any]) -> bool:
+        return self._due(requests) <= perf_counter()
+
     def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
         self.waiting_since = start = perf_counter()
         while True:
             self.poll()
-            due = max((self._arrived.get(id(request), (math.inf,))[0] for request in requests), default=0.0)
-            now = perf_counter()
+            due, now = self._due(requests), perf_counter()
             if now >= due and not (flush and (self._outgoing or self._sends)):
                 break
             next_event = min(due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf)

@@ -49,6 +49,10 @@ class APAPC(Method):
         if self.schedule is not None:
             raise InputError("APAPC's stepsize is tied to its momentum, so it takes no schedule")
 
+    def check(self, f: Functions, net: Network) -> None:
+        if any(getattr(objective, "sample", None) for objective in f.objectives):
+            raise InputError("APAPC's momentum amplifies the noise of mini-batches: use full gradients, or nids")
+
     def configure(self, f: Functions, net: Network) -> Self:
         def stepsize() -> float:
             L, pooled_mu = f.constants.L, max(f.constants.pooled_mu, self.mu or 0)

@@ -1,3 +1,4 @@
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -28,15 +29,15 @@ class LEAD(Method):
     Parameters
     ----------
     stepsize
-        eta; by default 1/L.
+        eta; by default 0.9/L, and less where the network is the bottleneck.
     compressor
-        An unbiased codec.
+        An unbiased codec. The default, ``qsgd:levels=3``, needs the fewest bytes over most problems.
     alpha, gamma
         By default from the codec's variance and W's spectrum.
     """
 
     _: KW_ONLY
-    compressor: Any = QSGD(levels=2)
+    compressor: Any = QSGD(levels=3)
     alpha: float = None  # type: ignore[assignment]
     gamma: float = None  # type: ignore[assignment]
 
@@ -50,11 +51,17 @@ class LEAD(Method):
 
     def configure(self, f: Functions, net: Network) -> Self:
         s = shrinkage(self.compressor, net.d)
-        return self._defaults(
-            stepsize=lambda: 1 / f.constants.L,
-            alpha=lambda: s / 2,
-            gamma=lambda: s ** (2 if s >= 0.4 else 3) / (net.mixing.spread or 1),
-        )
+        # Fitted to 85% of the largest stable gamma lambda_max(I - W) at zero curvature on a complete graph,
+        # which is the worst case. Uncompressed, that limit is 8/3.
+        reach = min(2.2 * s**1.6, 0.5 * s / max(1 / s - 1, 1e-9) ** 1.5) if s > 0.35 else s**3
+        method = self._defaults(alpha=lambda: 0.35 * s, gamma=lambda: reach / (net.mixing.spread or 1))
+
+        def stepsize() -> float:
+            """Where the network is slow, the step that makes its slowest mode as fast as the objective's."""
+            L, mu, gap = f.constants.L, f.constants.mean_mu, method.gamma * net.mixing.gap
+            return min(0.9 / L, math.sqrt(gap / (2 * mu * L)) if mu and gap else math.inf)
+
+        return method._defaults(stepsize=stepsize)
 
     def init(self, net: Network) -> State:
         h, q = net.zeros(halo=True), net.scratch(halo=True)

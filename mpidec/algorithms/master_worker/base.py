@@ -91,7 +91,12 @@ class MasterWorker(Method):
         for piece in s.pieces:
             self.send(piece)
             s.transport.poll()
-        self.end(s, f, self.stepsize_in(k))
+        gamma = self.stepsize_in(k)
+        for piece in s.served:
+            self.answer(piece, f, gamma)
+        for piece in s.pieces:
+            self.receive(piece, piece.down.finish(), gamma)
+        s.transport.wait([], flush=True)
 
     def begin(self, s: State) -> None:
         """Be ready for this round's messages."""
@@ -99,14 +104,10 @@ class MasterWorker(Method):
             piece.up.post()
             piece.down.post()
 
-    def end(self, s: State, f: Functions, gamma: float) -> None:
-        """Finish a round in which every piece has been sent."""
-        for piece in s.served:
-            piece.up.finish(piece.mean)
-            self.serve(piece, f, gamma)
-        for piece in s.pieces:
-            self.receive(piece, piece.down.finish(), gamma)
-        s.transport.wait([], flush=True)
+    def answer(self, p: State, f: Functions, gamma: float) -> None:
+        """On a piece's master: wait for the workers, and reply."""
+        p.up.finish(p.mean)
+        self.serve(p, f, gamma)
 
     def send(self, p: State) -> None:
         """The worker's rule."""

@@ -26,6 +26,11 @@ class Residual(MasterWorker):
         super().__post_init__()
         self._number("alpha", 1, above=False)
 
+    def uplink_noise(self, f: Functions, net: Network) -> float:
+        """The theorem's 2C/n, raised where the workers' functions curve more than their mean does."""
+        C, known = self.compressor.variance(self.width(net)), f.constants
+        return 2 * C / net.agents * max(float(known.each_L.mean()) / known.pooled_L, 1)
+
     def send(self, p: State) -> None:
         combine(p.g, (1.0, p.g), (-1.0, p.h_i))  # 5
         p.up.start(p.g)  # 6, 9
@@ -52,10 +57,11 @@ class DIANA(Residual):
         self._require_unbiased(self.compressor, "ef21 or dore")
 
     def configure(self, f: Functions, net: Network) -> Self:
-        s = shrinkage(self.compressor, self.width(net))
-        return self._defaults(
-            alpha=lambda: s / 2, stepsize=lambda: 1 / (f.constants.pooled_L * (1 + 2 * (1 / s - 1) / net.agents))
-        )
+        def stepsize() -> float:
+            self.check(f, net)
+            return 1 / (f.constants.pooled_L * (1 + self.uplink_noise(f, net)))
+
+        return self._defaults(alpha=lambda: shrinkage(self.compressor, self.width(net)) / 2, stepsize=stepsize)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class MemSGD(MasterWorker):
 
     def configure(self, f: Functions, net: Network) -> Self:
         delta = contraction(self.compressor, self.width(net))
-        return self._defaults(stepsize=lambda: min(0.1, delta / 3) / f.constants.pooled_L)
+        return self._defaults(stepsize=lambda: min(0.1, delta / 2) / f.constants.pooled_L)
 
     def constants(self, net: Network, columns: slice) -> dict[str, Any]:
         return {"shrink": shrinkage(self.compressor, self.width(net))}

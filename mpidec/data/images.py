@@ -1,0 +1,111 @@
+"""Image sets in a folder: CIFAR-10's official binary batches, or MNIST-style IDX files."""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from mpidec import limits
+from mpidec.errors import InputError
+
+_CHUNK_ROWS = 4096
+
+
+class ImageSet:
+    """The training or the test part. ``labels`` has every row; ``take`` reads only the pixels asked for."""
+
+    def __init__(self, folder: str, training: bool) -> None:
+        root = Path(folder).expanduser()
+        if not root.is_dir():
+            raise InputError(f"--data must name a folder of CIFAR-10 batches or IDX files, but {folder!r} is not one")
+        files = sorted(path for pattern in ("*", "*/*") for path in root.glob(pattern) if path.is_file())
+
+        def named(pattern: str) -> list[Path]:
+            """One file for each name, where a folder holds both the plain and the compressed one."""
+            found = [path for path in files if re.fullmatch(rf"{pattern}(\.gz)?", path.name, re.IGNORECASE)]
+            return list({path.name.lower().removesuffix(".gz"): path for path in reversed(found)}.values())[::-1]
+
+        part = "train" if training else "(t10k|test)"
+        images, labels = (named(rf".*{part}-{kind}[-.]idx\d-ubyte") for kind in ("images", "labels"))
+        if batches := named(r"data_batch_\d\.bin" if training else r"test_batch\.bin"):
+            self._open_cifar(batches)
+        elif len(images) == len(labels) == 1:
+            self._open_idx(images[0], labels[0])
+        else:
+            wanted = "data_batch_1.bin" if training else "test_batch.bin"
+            raise InputError(
+                f"{folder!r} has neither {wanted} (CIFAR-10's binary version; the Python one is a pickle) nor one "
+                f"pair of {'train' if training else 't10k'}-images-idx3-ubyte and -labels-idx1-ubyte files"
+            )
+        self.rows = len(self.labels)
+        if not self.rows:
+            raise InputError(f"the files in {folder!r} hold no images")
+
+    def _open_cifar(self, batches: list[Path]) -> None:
+        numbers = [path.name[11] for path in batches if path.name.lower().startswith("data")]
+        if missing := sorted({str(i + 1) for i in range(len(numbers))} - set(numbers)):
+            raise InputError(f"data_batch_{missing[0]}.bin is missing from {str(batches[0].parent)!r}")
+        self.shape: tuple[int, ...] = (3, 32, 32)
+        self._sources, self._skip = [(path, 0) for path in batches], 1
+        labels: list[np.ndarray] = []
+        self._scan(lambda start, rows: labels.append(rows[:, 0].copy()))
+        self.labels = np.concatenate([*labels, np.empty(0, np.uint8)])
+        if self.labels.max(initial=0) > 9:
+            raise InputError(f"{str(batches[0].parent)!r} has the label {self.labels.max()}, so it is not CIFAR-10")
+
+    def _open_idx(self, images: Path, labels: Path) -> None:
+        count, height, width = _idx_header(images, 3)
+        limits.require_memory(_CHUNK_ROWS * height * width, repr(str(images)))
+        self.shape, self._sources, self._skip = (1, height, width), [(images, 16)], 0
+        self.labels = np.frombuffer(_read(labels, -1)[8:], np.uint8)
+        if not (count == len(self.labels) == _idx_header(labels, 1)[0] and height and width):
+            raise InputError(f"{str(images)!r} has {count} images, but {str(labels)!r} has {len(self.labels)} labels")
+
+    def _scan(self, visit: Callable[[int, np.ndarray], None]) -> int:
+        from xopen import xopen
+
+        size, start = self._skip + math.prod(self.shape), 0
+        for path, offset in self._sources:
+            try:
+                with xopen(path, "rb", threads=0) as file:
+                    file.read(offset)
+                    while chunk := file.read(_CHUNK_ROWS * size):
+                        if len(chunk) % size:
+                            raise EOFError(f"it ends inside an image of {size} bytes")
+                        visit(start, np.frombuffer(chunk, np.uint8).reshape(-1, size))
+                        start += len(chunk) // size
+            except Exception as error:  # each decompressor has errors of its own
+                raise InputError(f"cannot read {str(path)!r}: {error}") from None
+        return start
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The pixels of ``rows``, which are in rising order, as (rows, channels, height, width) bytes."""
+        pixels = np.empty((len(rows), math.prod(self.shape)), np.uint8)
+
+        def keep(start: int, block: np.ndarray) -> None:
+            first, last = np.searchsorted(rows, [start, start + len(block)])
+            pixels[first:last] = block[rows[first:last] - start, self._skip :]
+
+        if (found := self._scan(keep)) != self.rows:
+            raise InputError(f"{str(self._sources[0][0])!r} has {found} images, but its header says {self.rows}")
+        return pixels.reshape(len(rows), *self.shape)
+
+
+def _read(path: Path, size: int) -> bytes:
+    from xopen import xopen
+
+    try:
+        with xopen(path, "rb", threads=0) as file:
+            return file.read(size)
+    except Exception as error:
+        raise InputError(f"cannot read {str(path)!r}: {error}") from None
+
+
+def _idx_header(path: Path, axes: int) -> tuple[int, ...]:
+    head = _read(path, 4 + 4 * axes)
+    if len(head) < 4 + 4 * axes or head[:4] != bytes([0, 0, 8, axes]):
+        raise InputError(f"{str(path)!r} is not an IDX file of bytes with {axes} axes")
+    return struct.unpack(f">{axes}I", head[4:])

@@ -1,0 +1,130 @@
+"""Image classifiers as problems. PyTorch is imported only when one is run."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mpidec.algorithms.schedules import Step
+from mpidec.data.images import ImageSet
+from mpidec.data.sources import SPLITS, deal_rows
+from mpidec.driver.prepare import Task
+from mpidec.errors import InputError, require_integer, require_number
+from mpidec.jobs.options import Job
+from mpidec.network import Placement
+from mpidec.objectives import REGULARIZERS
+from mpidec.spec import Catalogue, choose
+from mpidec.transport import Transport
+
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class NetworkProblem:
+    """Cross-entropy on the images in the folder ``--data``, with test accuracy recorded each epoch.
+
+    Parameters
+    ----------
+    epochs
+        The round limit, where an epoch is the rounds in which the agents draw as many rows as there are.
+    lr
+        The learning rate, which sets the algorithm's stepsize unless that is given.
+    decay_every
+        Divide the rate by 10 after every so many epochs. ``--schedule`` offers other shapes.
+    l2
+        Weight decay.
+    """
+
+    epochs: int = 10
+    lr: float = 0.1
+    decay_every: int | None = None
+    l2: float = 0.0
+
+    dtype: ClassVar[str] = "float32"
+
+    def __post_init__(self) -> None:
+        require_integer("epochs", self.epochs)
+        require_number("lr", self.lr, above=True)
+        require_integer("decay_every", self.decay_every)
+        require_number("l2", self.l2)
+
+    def build(self, shape: tuple[int, ...], classes: int) -> Any:
+        from mpidec.torch import models
+
+        return getattr(models, type(self).__name__.lower())(shape, classes)
+
+    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str, algorithm: Any) -> Task:
+        agents, mine, batch = placement.agents, placement.of(transport.rank), job.batch or _BATCH
+        with transport.agreed():
+            try:
+                from mpidec.torch.defaults import for_networks
+                from mpidec.torch.objective import Classifier, Replica
+            except ModuleNotFoundError as error:
+                raise InputError(f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})') from None
+            if job.data is None or job.reference or job.target:
+                raise InputError("a neural network needs --data, a folder of images, and has no reference solution")
+            train, test = ImageSet(job.data, True), ImageSet(job.test_data or job.data, False)
+            classes = int(train.labels.max()) + 1
+            if test.shape != train.shape or test.labels.max() >= classes:
+                raise InputError("the test images differ from the training images in size or classes")
+            if train.rows < 2 * agents:
+                raise InputError(f"{train.rows} images are too few for {agents} agents")
+            replica = Replica(lambda: self.build(train.shape, classes), train.shape, classes, dtype, job.seed)
+            how = choose("split", job.split, SPLITS)
+            shares = _shares(train, deal_rows(train.rows, agents, mine, how, job.seed, lambda: train.labels))
+            held_out = _shares(test, deal_rows(test.rows, agents, mine, "contiguous", 0, lambda: test.labels))
+            local = {i: Classifier(replica, *share, agents / train.rows, batch, self.l2) for i, share in zip(mine, shares, strict=True)}
+            per_epoch = math.ceil(train.rows / agents / batch)
+            algorithm = for_networks(algorithm, self.lr)
+            if self.decay_every:
+                if job.schedule:
+                    raise InputError("give decay_every or --schedule, not both")
+                algorithm = replace(algorithm, schedule=Step(self.decay_every * per_epoch))
+            regularizer = REGULARIZERS.coerce(job.regularizer)
+        x0 = replica.x.copy()
+        transport.broadcast(x0)
+
+        def metrics(agent: int, x: np.ndarray) -> dict[str, float]:
+            loss, correct = local[agent].score(x, *held_out[agent - mine.start])
+            return {"test_loss": loss * agents / test.rows, "test_accuracy": correct * agents / test.rows}
+
+        def annotate(k: int) -> dict[str, float]:
+            schedule = getattr(algorithm, "schedule", None)
+            return {"epoch": k / per_epoch, "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1)}
+
+        defaults = {"rounds": self.epochs * per_epoch, "tol": 0.0, "record_every": per_epoch}
+        about = {"rows": train.rows, "batch": batch, "rounds_per_epoch": per_epoch}
+        return Task(local.__getitem__, x0, algorithm, regularizer=regularizer, metrics=metrics, defaults=defaults, annotate=annotate, about=about)
+
+
+def _shares(images: ImageSet, shares: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    if not shares:
+        return []
+    rows = np.sort(np.concatenate(shares))
+    pixels = images.take(rows)
+    return [(pixels[np.searchsorted(rows, share)], images.labels[share]) for share in shares]
+
+
+class MLP(NetworkProblem):
+    """A perceptron with two hidden layers of 200, on a folder of images."""
+
+
+class LeNet(NetworkProblem):
+    """LeNet-5 with ReLU and max pooling, on a folder of images."""
+
+
+class ResNet18(NetworkProblem):
+    """ResNet18 as used for CIFAR-10, with a 3x3 first layer, on a folder of images."""
+
+
+@dataclass(frozen=True)
+class UsersNetwork(NetworkProblem):
+    """Your own classifier, on a folder of images: model=module.Name makes it, with no arguments."""
+
+    model: str = ""
+
+    def build(self, shape: tuple[int, ...], classes: int) -> Any:
+        if "." not in str(self.model):
+            raise InputError("problem network needs model=module.Name")
+        return Catalogue("model", {}).build(self.model)

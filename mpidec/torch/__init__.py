@@ -1,0 +1,6 @@
+"""PyTorch models on mpidec's algorithms. This package needs the extra ``torch``."""
+
+from mpidec.torch.objective import assign
+from mpidec.torch.optimizer import DistributedOptimizer
+
+__all__ = ["DistributedOptimizer", "assign"]

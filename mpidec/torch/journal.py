@@ -1,0 +1,79 @@
+"""The record of a user's own training loop."""
+
+import math
+import time
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mpidec.driver.judge import usual_gap
+from mpidec.driver.loop import checkpoint_interval
+from mpidec.errors import InputError
+from mpidec.network import Functions
+from mpidec.record.layout import HISTORY
+from mpidec.record.recorder import Recorder
+from mpidec.state import State
+
+
+class Journal:
+    """Counters reach rank 0 at every step, so it can finish the file alone whenever the loop ends."""
+
+    def __init__(self, f: Functions, state: State, config: dict[str, Any], out: Path, force: bool, x: np.ndarray) -> None:
+        self._f, self._x = f, x
+        self._recorder = Recorder(f, state, config, out, force)
+        self._losses: list[float] = []
+        self._values: dict[str, float] = {}
+        self._round = self._recorded = 0
+        self._published_at = self._publish_seconds = 0.0
+        self._diverged = ""
+        self._recorder.add(0, {"objective": math.nan})
+        with f.net.transport.agreed():
+            self._publish("running")
+        self._recorder.ledger.start_rounds()
+        self._resumed = perf_counter()
+
+    def log(self, values: dict[str, float]) -> None:
+        """Named numbers for the step that has just been done. They force a record."""
+        if taken := [name for name in values if name in HISTORY]:
+            raise InputError(f"the history has a column {taken[0]!r} of its own")
+        self._values |= values
+
+    def before_round(self) -> None:
+        """Record the step before, now that its ``log`` calls are in."""
+        if self._values or self._round >= self._recorded + usual_gap(self._recorded):
+            self._note()
+            if time.monotonic() - self._published_at > checkpoint_interval(self._publish_seconds):
+                self._publish("running")
+
+    def after_round(self, exchanging: float, loss: float, nonfinite: str) -> None:
+        """All time outside ``exchanging`` is the user's, and counts as gradient time."""
+        ledger, now = self._recorder.ledger, perf_counter()
+        ledger.stop_rounds()
+        ledger.stepping += now - self._resumed
+        self._f.seconds += now - self._resumed - exchanging
+        self._round, self._diverged = self._f.net.round, self._diverged or nonfinite
+        self._losses.append(loss)
+        ledger.collect()
+        ledger.start_rounds()
+        self._resumed = perf_counter()
+        ledger.pausing += self._resumed - now
+
+    def _note(self) -> None:
+        losses = [loss for loss in self._losses if not math.isnan(loss)]
+        if self._round == self._recorded:
+            self._recorder.drop()
+        self._recorder.note(self._round, {"objective": sum(losses) / len(losses) if losses else math.nan, **self._values})
+        self._losses, self._values, self._recorded = [], {}, self._round
+
+    def _publish(self, status: str) -> None:
+        start = time.monotonic()
+        self._recorder.publish_alone("diverged" if self._diverged else status, self._diverged, self._x)
+        self._published_at = time.monotonic()
+        self._publish_seconds = self._published_at - start
+
+    def close(self, status: str) -> None:
+        if self._round > self._recorded or self._values:
+            self._note()
+        self._publish(status)
