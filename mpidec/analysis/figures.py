@@ -28,7 +28,9 @@ _LOGARITHMIC = {"error": "relative error", "stationarity": "stationarity", "disa
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
 _DASHES = ("-", "--", ":", "-.")
 #: What may tell runs apart, in the order in which a legend names it.
-_TRAITS = "compressor schedule graph weights problem data regularizer agents batch split dtype bandwidth".split()  # noqa: SIM905
+_TRAITS = (
+    ["compressor", "schedule", "graph", "weights", "problem", "data", "regularizer", "agents", "batch", "split", "dtype", "bandwidth"]
+)  # noqa: SIM905
 
 
 def require_format(path: Path) -> None:
@@ -58,7 +60,9 @@ def names_of(results: Sequence[Result]) -> list[str]:
         words = [config["algorithm"]]
         for trait in (trait for trait in _TRAITS if config.get(trait) not in (None, "none")):
             rivals = same if trait in ("compressor", "schedule") else configs
-            values = {other.get(trait) for other in rivals} - ({None} if trait in ("graph", "weights") else set())
+            values = {other.get(trait) for other in rivals} - (
+                {None} if trait in ("graph", "weights") else set()
+            )
             if len(values) > 1 or trait == "schedule":
                 shown = config.get("job", {}).get(trait) if trait in ("compressor", "schedule") else None
                 plain = trait in ("compressor", "schedule", "graph", "weights", "problem", "dtype")
@@ -74,14 +78,19 @@ def names_of(results: Sequence[Result]) -> list[str]:
 
 
 def draw_convergence(
-    results: Sequence[Result], y: str, axes: Sequence[str] = ("rounds", "bytes", "seconds"), names: Sequence[str] | None = None
+    results: Sequence[Result],
+    y: str,
+    axes: Sequence[str] = ("rounds", "bytes", "seconds"),
+    names: Sequence[str] | None = None,
 ) -> Figure:
     """A panel for each axis. Runs of one name give a line for their median and a band for their range."""
     groups: dict[str, list[Result]] = {}
     for name, result in zip(names or names_of(results), results, strict=True):
         groups.setdefault(name, []).append(result)
     legend_width = 0.7 + 0.075 * min(max(map(len, groups)), 70)
-    figure = Figure(figsize=(3.6 * len(axes) + 0.8 + legend_width, max(3.4, 0.23 * len(groups))), layout="constrained")
+    figure = Figure(
+        figsize=(3.6 * len(axes) + 0.8 + legend_width, max(3.4, 0.23 * len(groups))), layout="constrained"
+    )
     panels = figure.subplots(1, len(axes), sharey=True, squeeze=False)[0]
     for panel, axis in zip(panels, axes, strict=True):
         column, title = AXES[axis]
@@ -104,7 +113,9 @@ def draw_convergence(
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
     _scale_y(panels[0], results, y)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9
+    )
     return figure
 
 
@@ -120,15 +131,23 @@ def _scale_y(panel: Any, results: Sequence[Result], y: str) -> None:
         panel.set_ylim(values.min() - 0.04 * span, values.max() + 0.04 * span)
 
 
-def _draw_band(panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]) -> None:
+def _draw_band(
+    panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]
+) -> None:
     """Seeds record at different places, so they are interpolated; one that has ended keeps its last value."""
     forward, back = (np.log, np.exp) if y in _LOGARITHMIC else (np.asarray, np.asarray)
     grid = np.unique(np.concatenate([run.history[column] for run in runs]))
     with np.errstate(all="ignore"):
-        curves = back([np.interp(grid, r.history[column], forward(r.history[y].clip(-1e30, 1e30))) for r in runs])
-    panel.plot(grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style)
+        curves = back(
+            [np.interp(grid, r.history[column], forward(r.history[y].clip(-1e30, 1e30))) for r in runs]
+        )
+    panel.plot(
+        grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style
+    )
     if len(runs) > 1:
-        panel.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
+        panel.fill_between(
+            grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0
+        )
 
 
 def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) -> Figure:
@@ -148,9 +167,11 @@ def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) ->
         matrix = np.zeros((size, size))
         np.add.at(matrix, tuple(((links - first) // cell).T), table["payload_bytes"])
         near, far = first - 0.5, first + size * cell - 0.5
-        image = panel.imshow(np.ma.masked_equal(matrix, 0), extent=(near, far, far, near), vmin=0, vmax=matrix.max() or 1)
+        image = panel.imshow(
+            np.ma.masked_equal(matrix, 0), extent=(near, far, far, near), vmin=0, vmax=matrix.max() or 1
+        )
         figure.colorbar(image, format=ticker.EngFormatter(unit="B"), shrink=0.85)
-        master = " (-1: master)" * (first < 0)
+        master = " (-1: master)" if first < 0 else ""
         panel.set(xlabel=f"receiving {kind}{master}", ylabel=f"sending {kind}")
         panel.set_title(_text(name), fontsize=10)
         for axis in (panel.xaxis, panel.yaxis):

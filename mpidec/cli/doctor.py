@@ -34,7 +34,9 @@ def doctor(**flags: Any) -> int:
         return 0
     _describe_library()
     ranks = job.n if job.n or job.hostfile else 2
-    return launch(["doctor", *job.arguments()], ranks, job.hostfile) if starts_ranks(ranks, job.hostfile) else 0
+    return (
+        launch(["doctor", *job.arguments()], ranks, job.hostfile) if starts_ranks(ranks, job.hostfile) else 0
+    )
 
 
 def _describe_library() -> None:
@@ -53,14 +55,23 @@ def _examine_ranks(job: Job) -> None:
 
         if transport.size == 1:
             raise InputError("there is one rank, so there is no link to measure")
-        facts = transport.collect([len(usable_cores()), blas_threads(), f"{transport.library} ({library.loaded_path()})"])
+        facts = transport.collect(
+            [len(usable_cores()), blas_threads(), f"{transport.library} ({library.loaded_path()})"]
+        )
         hosts, root = transport.hosts, transport.rank == 0
         for host, count in Counter(hosts).items() if root else ():
             cores, threads, loaded = facts[hosts.index(host)]
-            _say("host", f"{host}: {count} rank(s) with {cores} usable core(s) and {threads} BLAS thread(s) each; {loaded}")
+            _say(
+                "host",
+                f"{host}: {count} rank(s) with {cores} usable core(s) and {threads} BLAS thread(s) each; {loaded}",
+            )
         peers = sorted(range(1, transport.size), key=lambda rank: hosts.index(hosts[rank]) != rank)[:_PEERS]
         for peer in peers:
             latency, bandwidth = probe(transport, peer)
             if root:
                 measured = f"latency {format_seconds(latency)}, bandwidth {format_rate(bandwidth)}"
-                _say("link", f"rank 0 to rank {peer} on {hosts[peer]}: {measured}" + " (emulated)" * bool(job.bandwidth))
+                _say(
+                    "link",
+                    f"rank 0 to rank {peer} on {hosts[peer]}: {measured}"
+                    + " (emulated)" * bool(job.bandwidth),
+                )

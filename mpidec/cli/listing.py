@@ -10,7 +10,9 @@ from mpidec.spec import choose
 
 
 def list_parts(
-    what: Annotated[str | None, typer.Argument(help="A kind, such as algorithm; or a part, for its whole text.")] = None,
+    what: Annotated[
+        str | None, typer.Argument(help="A kind, such as algorithm; or a part, for its whole text.")
+    ] = None,
 ) -> None:
     """List every part with its parameters."""
     from mpidec.algorithms import ALGORITHMS

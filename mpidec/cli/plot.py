@@ -12,10 +12,16 @@ from mpidec.spec import choose
 
 
 def plot(
-    files: Annotated[list[Path], typer.Argument(help="Result files. Runs that differ only in seed form a band.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Result files. Runs that differ only in seed form a band.")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A PNG, PDF or SVG file.")] = Path("plot.png"),
-    y: Annotated[str | None, typer.Option("--y", help="error (the default, where it can be found), objective, ...")] = None,
-    x: Annotated[str, typer.Option("--x", help="Any of rounds, bytes and seconds: a panel each.")] = "rounds,bytes,seconds",
+    y: Annotated[
+        str | None, typer.Option("--y", help="error (the default, where it can be found), objective, ...")
+    ] = None,
+    x: Annotated[
+        str, typer.Option("--x", help="Any of rounds, bytes and seconds: a panel each.")
+    ] = "rounds,bytes,seconds",
     links: Annotated[bool, typer.Option("--links", help="Draw the traffic on each link instead.")] = False,
 ) -> None:
     """Draw convergence against rounds, bytes and seconds, or the traffic on each link."""

@@ -64,7 +64,12 @@ def _bar(columns: int | None) -> Iterator[Show]:
             digits = math.log(now.residual) / math.log(now.tol) if 0 < now.tol < now.residual < 1 else 0
             bar.start()
             bar.console.show_cursor()  # an aborted job could not restore it
-            bar.update(task, completed=max(now.round / max(now.rounds, 1), digits), description=_describe(now), refresh=True)
+            bar.update(
+                task,
+                completed=max(now.round / max(now.rounds, 1), digits),
+                description=_describe(now),
+                refresh=True,
+            )
             drawn = time.monotonic()
 
     try:

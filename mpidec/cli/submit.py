@@ -14,12 +14,18 @@ from mpidec.jobs.options import Job, read_job, read_toml
 
 @job_flags(without=("hostfile",))
 def submit(
-    config: Annotated[Path | None, typer.Argument(metavar="[FILE.toml]", help="A job, or a study for an array.")] = None,
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[FILE.toml]", help="A job, or a study for an array.")
+    ] = None,
     time: Annotated[str, typer.Option(help="SLURM's time limit for each start, such as 30m.")] = "1h",
-    nodes: Annotated[int | None, typer.Option("--nodes", "-N", help="Nodes to spread the ranks over.")] = None,
+    nodes: Annotated[
+        int | None, typer.Option("--nodes", "-N", help="Nodes to spread the ranks over.")
+    ] = None,
     partition: Annotated[str | None, typer.Option(help="SLURM's partition.")] = None,
     account: Annotated[str | None, typer.Option(help="SLURM's account.")] = None,
-    sbatch: Annotated[list[str] | None, typer.Option(help="Another option for sbatch, as --sbatch=--qos=long.")] = None,
+    sbatch: Annotated[
+        list[str] | None, typer.Option(help="Another option for sbatch, as --sbatch=--qos=long.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the script, and submit nothing.")] = False,
     **flags: Any,
 ) -> None:
@@ -29,7 +35,10 @@ def submit(
 
     if array := bool(config and is_study(read_toml(config))):
         study = Study.read(Path(str(config)), flags)
-        jobs, name = [run.job_to_start() for run in study.runs if not run.refusal and not run.is_done()], study.folder.name
+        jobs, name = (
+            [run.job_to_start() for run in study.runs if not run.refusal and not run.is_done()],
+            study.folder.name,
+        )
         if not jobs:
             print(f"Every run is done: `mpidec compare {config}` writes the report.")
             return
@@ -38,7 +47,9 @@ def submit(
     else:
         jobs = [_checked(read_job(config, flags))]
         name = Path(str(jobs[0].out)).stem
-    script = slurm.batch_script(jobs, slurm.Request(name, time, nodes, partition, account, sbatch or ()), array)
+    script = slurm.batch_script(
+        jobs, slurm.Request(name, time, nodes, partition, account, sbatch or ()), array
+    )
     print(script.rstrip() if dry_run else slurm.submit(script))
 
 
@@ -57,7 +68,9 @@ def _checked(job: Job) -> Job:
     for source in filter(None, (job.data, job.test_data)):
         if not (is_builtin(source) or is_pattern(source) or os.path.exists(os.path.expanduser(source))):
             raise InputError(f"data file {source!r} does not exist")
-    settings = Settings(out=job.out or unused_name(job), checkpoint_every=job.checkpoint_every, time_limit=job.time_limit)
+    settings = Settings(
+        out=job.out or unused_name(job), checkpoint_every=job.checkpoint_every, time_limit=job.time_limit
+    )
     settings.validate()
     if not settings.checkpoints:
         raise InputError("a submitted job needs its checkpoints to go on after a requeue")

@@ -10,7 +10,9 @@ from mpidec.errors import InputError
 from mpidec.files import read_lines
 
 _HOST = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
-_LINE = re.compile(r"(?P<hosts>[^\s:=]+)(?:\s*:\s*(?P<count>\d+)|\s+(?P<bare>\d+)(?!\S))?(?P<options>(?:\s+[\w-]+\s*=\s*\S+)*)")
+_LINE = re.compile(
+    r"(?P<hosts>[^\s:=]+)(?:\s*:\s*(?P<count>\d+)|\s+(?P<bare>\d+)(?!\S))?(?P<options>(?:\s+[\w-]+\s*=\s*\S+)*)"
+)
 _SLOT_WORDS = ("slots", "slot", "cpu", "count")
 _IGNORED_WORDS = ("max_slots", "max-slots", "ifhn", "binding")
 

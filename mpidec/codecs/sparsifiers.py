@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -92,9 +93,9 @@ def _candidates(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     if d > 2 * _SAMPLE and rank < _SAMPLE // 2:
         sample = _sample_magnitudes(x)
         sample.partition(_SAMPLE - rank)
-        room = 2 * rank * d // _SAMPLE + k + 64
-        positions, values = np.empty(room, np.uint32), np.empty(room, x.dtype)
         for ties in (0, k):  # the second pass is for vectors that are mostly equal, such as zeros
+            room = int(rank + 6 * math.sqrt(rank) + 20) * d // _SAMPLE + ties + 128
+            positions, values = np.empty(room, np.uint32), np.empty(room, x.dtype)
             count = _filter(x, sample[-rank], ties, positions, values)
             if count >= k:
                 return positions[:count], values[:count]
@@ -202,7 +203,7 @@ class RandK(_Sparsifier):
         size = self.max_bytes(len(x), x.dtype)
         buf.data[:8] = seed.to_bytes(8, "little")
         kept = buf[8:size].view(x.dtype)
-        _move_random(x, kept, seed, None)
+        _move_random(seed, len(x), len(kept), x, kept, None, None)
         if not np.isfinite(kept).all():
             raise NonFiniteError
         return size
@@ -211,25 +212,25 @@ class RandK(_Sparsifier):
         buf = decodable(buf, out)
         require_length(len(buf), self.max_bytes(len(out), out.dtype))
         out.fill(0)
-        _move_random(out, buf[8:].view(out.dtype), int.from_bytes(buf.data[:8], "little") & keys.MASK, out)
+        seed, kept = int.from_bytes(buf.data[:8], "little") & keys.MASK, buf[8:].view(out.dtype)
+        _move_random(seed, len(out), len(kept), None, None, kept, out)
 
 
 @kernel
-def _move_random(x: np.ndarray, kept: np.ndarray, seed: int, out: np.ndarray | None) -> None:
-    """Copy the seed's coordinates from ``x`` to ``kept``, or from ``kept`` to ``out`` times d/k."""
-    d, k = len(x), len(kept)
+def _move_random(seed: int, d: int, k: int, x: Any, kept: Any, received: Any, out: Any) -> None:
+    """Copy the seed's coordinates from ``x`` to ``kept``, or from ``received`` to ``out`` times d/k."""
     if k == 0:
         return
     start, (length, longer) = np.int64(random_bits(seed, k) % np.uint64(d)), divmod(d, k)
-    carry, gain = 0, x.dtype.type(d / k)
+    carry, gain = 0, d / k
     for i in range(k):
         carry += longer
         stretch = length + (carry >= k)
         carry -= k * (carry >= k)
         j = start + np.int64((random_bits(seed, i) >> np.uint64(32)) * np.uint64(stretch) >> np.uint64(32))
         j -= d * (j >= d)
-        if out is None:
+        if x is not None:
             kept[i] = x[j]
-        else:
-            out[j] = kept[i] * gain
+        if out is not None:
+            out[j] = received[i] * gain
         start += stretch

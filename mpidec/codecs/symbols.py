@@ -28,6 +28,7 @@ class _Workspace(threading.local):
     def __init__(self) -> None:
         self.symbols = np.empty(FRAME, np.int8)
         self.wide_symbols = np.empty(FRAME, np.int16)
+        self.positions = np.empty(FRAME, np.uint32)
         self.packed = np.empty(FRAME, np.uint8)
         huffman_only = zstandard.ZstdCompressionParameters(
             strategy=zstandard.STRATEGY_FAST,
@@ -64,7 +65,7 @@ def write(symbols: np.ndarray, width: int, buf: np.ndarray) -> int:
         size = write(plane, 8, buf)
         _split(symbols, plane, True)
         return size + write(plane, 8, buf[size:])
-    size, worth_huffman = _write_gaps_or_packed(symbols, width, buf)
+    size, worth_huffman = _write_gaps_or_packed(symbols, width, _workspace.positions, buf)
     if worth_huffman:
         coded = _workspace.compressor.compress(buf[1:size].data)
         if len(coded) + 4 < size:
@@ -132,18 +133,16 @@ def _unpack(packed: np.ndarray, width: int, symbols: np.ndarray) -> None:
 
 
 @kernel
-def _write_gaps_or_packed(symbols: np.ndarray, width: int, buf: np.ndarray) -> tuple[int, bool]:
+def _write_gaps_or_packed(
+    symbols: np.ndarray, width: int, positions: np.ndarray, buf: np.ndarray
+) -> tuple[int, bool]:
     n = len(symbols)
-    size = 1 + (n * width + 7) // 8
-    nonzeros, total = np.int32(0), np.int32(0)
+    size, nonzeros = 1 + (n * width + 7) // 8, np.int32(0)
     for j in range(n):
         nonzeros = np.int32(nonzeros + (symbols[j] != 0))
-        total = np.int32(total + abs(symbols[j]))
     # Huffman's code spends a whole bit on a byte of zeros, which is too much once most bytes are zero.
-    if size < _SHORT or nonzeros * 16 < n * min(width, 4) + n:
-        gap_bits = bits.rice_parameter(n - nonzeros, nonzeros + 1)
-        size_bits = min(bits.rice_parameter(total - nonzeros, nonzeros), 7)
-        length = _write_gaps(symbols, width, gap_bits, size_bits, buf[:size])
+    if size < _SHORT or nonzeros * 16 < n * (min(width, 6) + 1):
+        length = _write_gaps(symbols, width, positions[:nonzeros], buf[:size])
         if length < size:
             return length, False
     buf[0] = PACKED
@@ -152,22 +151,41 @@ def _write_gaps_or_packed(symbols: np.ndarray, width: int, buf: np.ndarray) -> t
 
 
 @kernel
-def _write_gaps(symbols: np.ndarray, width: int, gap_bits: int, size_bits: int, buf: np.ndarray) -> int:
-    writer = bits.put(buf, (0, 0, 0), gap_bits << 3 | size_bits, 8)
-    n, following = len(symbols), 0
+def _write_gaps(symbols: np.ndarray, width: int, positions: np.ndarray, buf: np.ndarray) -> int:
+    """For each non-zero, the zeros before it and its sign. Magnitudes are 1 but for listed exceptions."""
+    n, count, larger, excess = len(symbols), 0, 0, 0
     for start in range(0, n, 64):
-        group, present = symbols[start : start + 64], 0
-        for j in range(len(group)):
-            present |= np.int64(group[j] != 0) << j
+        present = 0
+        for j in range(min(64, n - start)):
+            present |= np.int64(symbols[np.uint64(start + j)] != 0) << j
         while present:
-            j = start + bits.trailing_zeros(present)
+            positions[count] = start + bits.trailing_zeros(present)
             present &= present - 1
-            writer = bits.put_rice(buf, writer, j - following, gap_bits)
-            if width > 1:
-                writer = bits.put(buf, writer, np.int64(symbols[j] < 0), 1)
-            if width > 2:
-                writer = bits.put_rice(buf, writer, abs(np.int64(symbols[j])) - 1, size_bits)
-            following = j + 1
+            count += 1
+    for j in range(n if width > 2 else 0):
+        magnitude = abs(np.int32(symbols[j]))
+        larger, excess = larger + (magnitude > 1), excess + max(magnitude - 2, 0)
+    gap_bits, size_bits = (
+        bits.rice_parameter(n - count, count + 1),
+        min(bits.rice_parameter(excess, larger), 7),
+    )
+    run_bits = min(bits.rice_parameter(count - larger, larger + 1), 15)
+    writer = bits.put(buf, (0, 0, 0), gap_bits << 3 | size_bits, 8)
+    if width > 2:
+        writer = bits.put(buf, writer, run_bits, 4)
+    following, exception = 0, -1
+    for i in range(count):
+        j = np.int64(positions[i])
+        writer, following = bits.put_rice(buf, writer, j - following, gap_bits), j + 1
+        if width > 1:
+            writer = bits.put(buf, writer, np.int64(symbols[j] < 0), 1)
+        if width > 2 and exception < i:
+            exception = i
+            while exception < count and abs(np.int64(symbols[positions[exception]])) == 1:
+                exception += 1
+            writer = bits.put_rice(buf, writer, exception - i, run_bits)
+        if exception == i:
+            writer = bits.put_rice(buf, writer, abs(np.int64(symbols[j])) - 2, size_bits)
     return bits.close(buf, bits.put_rice(buf, writer, n - following, gap_bits))
 
 
@@ -184,18 +202,23 @@ def _read_gaps_or_packed(buf: np.ndarray, width: int, symbols: np.ndarray) -> in
         if size <= len(buf):
             _unpack(buf[1:size], width, symbols)
         return size
-    gap_bits, size_bits = min(np.int64(buf[0]) >> 3, 30), np.int64(buf[0]) & 7
+    head = bits.peek(buf, 0)
+    size_bits, gap_bits, run_bits = head & 7, min(head >> 3 & 31, 30), head >> 8 & 15
     symbols[:] = 0
-    j, position = 0, 8
+    j, position, ones = 0, 8 + 4 * (width > 2), -1
     while True:
         gap, position = bits.get_rice(buf, position, gap_bits)
         j += gap
         if j >= n:
             return (position + 7) // 8 if j == n else -1
-        negative, magnitude = 1, 0
+        negative, excess = 1, -1
         if width > 1:
             negative, position = bits.peek(buf, position) & 1, position + 1
         if width > 2:
-            magnitude, position = bits.get_rice(buf, position, size_bits)
-        symbols[j] = (1 - 2 * negative) * (magnitude + 1)
+            if ones < 0:
+                ones, position = bits.get_rice(buf, position, run_bits)
+            if ones == 0:
+                excess, position = bits.get_rice(buf, position, size_bits)
+            ones -= 1
+        symbols[j] = (1 - 2 * negative) * (excess + 2)
         j += 1

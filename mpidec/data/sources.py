@@ -40,13 +40,17 @@ def shard_path(pattern: str, agent: int, agents: int) -> str:
         return _AGENT.sub(lambda field: format(i, f"{field[1] or ''}d"), pattern)
 
     if not os.path.exists(path(agent)):
-        raise InputError(f"the shard of agent {agent}, {path(agent)!r}, does not exist; agents count from 0 to {agents - 1}")
+        raise InputError(
+            f"the shard of agent {agent}, {path(agent)!r}, does not exist; agents count from 0 to {agents - 1}"
+        )
     if agent == agents - 1:
         pieces = _AGENT.split(pattern)[::2]
         for name in sorted(glob.glob("[0-9]*".join(map(glob.escape, pieces)))):
             found = re.fullmatch("([0-9]+)".join(map(re.escape, pieces)), name)
             if found and int(found[1]) >= agents and name == path(int(found[1])):
-                raise InputError(f"{name!r} is a shard too, but there are only {agents} agents: set --agents to their number")
+                raise InputError(
+                    f"{name!r} is a shard too, but there are only {agents} agents: set --agents to their number"
+                )
     return path(agent)
 
 
@@ -55,7 +59,9 @@ def open_table(source: str, task: str, label: str | None = None) -> Table:
     if is_builtin(source):
         table = DATA_SETS.build(source, task)
     elif not os.path.exists(os.path.expanduser(source)) and re.fullmatch(r"[\w-]+(:.*)?", source):
-        raise InputError(f"data file {source!r} does not exist, and the built-in sets are {', '.join(DATA_SETS.parts)}")
+        raise InputError(
+            f"data file {source!r} does not exist, and the built-in sets are {', '.join(DATA_SETS.parts)}"
+        )
     else:
         table = _open_file(require_file(source, "data file"), label)
     if label is not None and not isinstance(table, SpreadsheetTable):
@@ -91,5 +97,9 @@ def deal_rows(
     bounds = [(i * size + min(i, extra), (i + 1) * size + min(i + 1, extra)) for i in wanted]
     if how == "contiguous":
         return [np.arange(*span) for span in bounds]
-    order = np.random.default_rng(seed).permutation(rows) if how == "shuffled" else labels().argsort(kind="stable")
+    order = (
+        np.random.default_rng(seed).permutation(rows)
+        if how == "shuffled"
+        else labels().argsort(kind="stable")
+    )
     return [np.sort(order[start:stop]) for start, stop in bounds]

@@ -12,6 +12,7 @@ from mpidec.driver.loop import Loop
 from mpidec.driver.prepare import Task, prepare
 from mpidec.driver.settings import ROUNDS, Progress, Settings
 from mpidec.errors import InputError
+from mpidec.record.file import require_writable
 from mpidec.record.meter import Metrics
 from mpidec.record.recorder import Saved
 from mpidec.record.result import Result
@@ -116,8 +117,6 @@ def drive(transport: Transport, make_task: Callable[[], Task], settings: Setting
     with transport.agreed():
         settings.validate()
         if settings.out and transport.rank == 0:
-            from mpidec.record.file import require_writable
-
             require_writable(settings.out, settings.force or settings.resume)
             continuing = settings.resume and os.path.exists(settings.out)
     saved = Saved.read(transport, settings.out) if transport.announce(continuing) else None
@@ -141,7 +140,9 @@ def _is_finished(saved: Saved, settings: Settings) -> bool:
         raise InputError(f"{name} diverged, so it cannot be resumed: start again with a smaller stepsize")
     stricter = settings.tol is not None and settings.tol < saved.attributes["config"]["tol"]
     stricter |= settings.target != saved.attributes["config"].get("target")
-    if (status == "converged" and not stricter) or (status == "round-limit" and saved.round == settings.rounds):
+    if (status == "converged" and not stricter) or (
+        status == "round-limit" and saved.round == settings.rounds
+    ):
         return True
     if saved.round >= settings.rounds:
         raise InputError(f"{name} has done {saved.round:,} rounds: set a round limit above that")

@@ -50,7 +50,9 @@ class Loop:
         self._net, self._transport = run.f.net, run.f.net.transport
         self._root, self._tol = self._transport.rank == 0, settings.target or run.config["tol"]
         self._saved = saved if saved and saved.progress else None
-        self._recorder = Recorder(run.f, run.state, run.config, settings.out, settings.force or bool(saved), self._saved)
+        self._recorder = Recorder(
+            run.f, run.state, run.config, settings.out, settings.force or bool(saved), self._saved
+        )
         #: Sketches can read low, so they must show half the tolerance.
         self._caution = 1 if self._net.d <= sketch.EXACT_DIMENSION else 2
         self._next_record, self._stride = 0, 1
@@ -147,7 +149,9 @@ class Loop:
             values["error"] = reading.distance / self._judge.first_distance
         if self._run.annotate:
             values |= self._run.annotate(self._net.round)
-        return values | reading.extras | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
+        return (
+            values | reading.extras | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
+        )
 
     def _residual(self, values: dict[str, Any]) -> float:
         """What must fall below the tolerance."""
@@ -172,7 +176,9 @@ class Loop:
         self._stride = max(1, min(int(seconds / max(self._round_seconds, 1e-9)), 8 * self._stride))
         if settings.progress and self._recorder.history["round"]:
             last = {name: column[-1] for name, column in self._recorder.history.items()}
-            settings.progress(Progress(k, settings.rounds, last["objective"], self._residual(last), self._tol))
+            settings.progress(
+                Progress(k, settings.rounds, last["objective"], self._residual(last), self._tol)
+            )
         until = min(k + self._stride, self._judge.next_record, settings.rounds)
         return _Order(_STATUSES.index(status), bool(save), until, self._judge.next_record)
 
@@ -225,7 +231,9 @@ def _require_same_data(saved: list[Any], now: list[Any]) -> None:
     """Compare each agent's digest, and its value and gradient norm at the start, which any f_i has."""
     for agent, (old, new, before, after) in enumerate(zip(saved[0], now[0], saved[1], now[1], strict=True)):
         if old != new or not all(map(_close, before, after)):
-            raise InputError(f"the data or function of agent {agent}, or x0, has changed since the checkpoint")
+            raise InputError(
+                f"the data or function of agent {agent}, or x0, has changed since the checkpoint"
+            )
 
 
 def _close(a: float, b: float) -> bool:

@@ -61,9 +61,13 @@ class NetworkProblem:
                 from mpidec.torch.defaults import for_networks
                 from mpidec.torch.objective import Classifier, Replica
             except ModuleNotFoundError as error:
-                raise InputError(f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})') from None
+                raise InputError(
+                    f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})'
+                ) from None
             if job.data is None or job.reference or job.target:
-                raise InputError("a neural network needs --data, a folder of images, and has no reference solution")
+                raise InputError(
+                    "a neural network needs --data, a folder of images, and has no reference solution"
+                )
             train, test = ImageSet(job.data, True), ImageSet(job.test_data or job.data, False)
             classes = int(train.labels.max()) + 1
             if test.shape != train.shape or test.labels.max() >= classes:
@@ -74,7 +78,10 @@ class NetworkProblem:
             how = choose("split", job.split, SPLITS)
             shares = _shares(train, deal_rows(train.rows, agents, mine, how, job.seed, lambda: train.labels))
             held_out = _shares(test, deal_rows(test.rows, agents, mine, "contiguous", 0, lambda: test.labels))
-            local = {i: Classifier(replica, *share, agents / train.rows, batch, self.l2) for i, share in zip(mine, shares, strict=True)}
+            local = {
+                i: Classifier(replica, *share, agents / train.rows, batch, self.l2)
+                for i, share in zip(mine, shares, strict=True)
+            }
             per_epoch = math.ceil(train.rows / agents / batch)
             algorithm = for_networks(algorithm, self.lr)
             if self.decay_every:
@@ -91,11 +98,23 @@ class NetworkProblem:
 
         def annotate(k: int) -> dict[str, float]:
             schedule = getattr(algorithm, "schedule", None)
-            return {"epoch": k / per_epoch, "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1)}
+            return {
+                "epoch": k / per_epoch,
+                "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1),
+            }
 
         defaults = {"rounds": self.epochs * per_epoch, "tol": 0.0, "record_every": per_epoch}
         about = {"rows": train.rows, "batch": batch, "rounds_per_epoch": per_epoch}
-        return Task(local.__getitem__, x0, algorithm, regularizer=regularizer, metrics=metrics, defaults=defaults, annotate=annotate, about=about)
+        return Task(
+            local.__getitem__,
+            x0,
+            algorithm,
+            regularizer=regularizer,
+            metrics=metrics,
+            defaults=defaults,
+            annotate=annotate,
+            about=about,
+        )
 
 
 def _shares(images: ImageSet, shares: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -42,17 +42,30 @@ def run(**options: Any) -> Result:
 
 
 def run_job(
-    transport: Transport, job: Job, progress: Callable[[Progress], None] | None = None, started: float | None = None
+    transport: Transport,
+    job: Job,
+    progress: Callable[[Progress], None] | None = None,
+    started: float | None = None,
 ) -> Result:
     """Run a job on an open transport."""
     with transport.agreed():
         algorithm, problem = build_algorithm(job), build_problem(job)
         for name in ("data", "test_data", "graph", "weights"):
             source = getattr(job, name)
-            if job.out and source and os.path.exists(job.out) and os.path.exists(source) and os.path.samefile(source, job.out):
+            if (
+                job.out
+                and source
+                and os.path.exists(job.out)
+                and os.path.exists(source)
+                and os.path.samefile(source, job.out)
+            ):
                 raise InputError(f"--out {job.out!r} is the job's own input file")
     shared = ("tol", "out", "force", "resume", "checkpoint_every", "time_limit", "record_every", "target")
-    settings = Settings(ROUNDS if job.rounds is None else job.rounds, progress=progress, **{n: getattr(job, n) for n in shared})
+    settings = Settings(
+        ROUNDS if job.rounds is None else job.rounds,
+        progress=progress,
+        **{n: getattr(job, n) for n in shared},
+    )
     settings.started = started or settings.started
 
     def make_task() -> Task:
@@ -68,7 +81,11 @@ def run_job(
 def build_algorithm(job: Job) -> Any:
     """The job's algorithm, with its compressor and schedule."""
     algorithm = ALGORITHMS.build(job.algorithm)
-    fields = {field.name for field in dataclasses.fields(algorithm)} if dataclasses.is_dataclass(algorithm) else set()
+    fields = (
+        {field.name for field in dataclasses.fields(algorithm)}
+        if dataclasses.is_dataclass(algorithm)
+        else set()
+    )
     for name, catalogue in (("compressor", CODECS), ("schedule", SCHEDULES)):
         if (text := getattr(job, name)) is None:
             continue
@@ -76,7 +93,9 @@ def build_algorithm(job: Job) -> Any:
         if name in fields:
             algorithm = dataclasses.replace(algorithm, **{name: part})
         elif not isinstance(part, Identity):
-            others = "; lead and choco compress on a graph, and dore with a master" if name == "compressor" else ""
+            others = (
+                "; lead and choco compress on a graph, and dore with a master" if name == "compressor" else ""
+            )
             raise InputError(f"{ALGORITHMS.name_of(algorithm)} takes no {name}{others}")
     return algorithm
 
@@ -85,7 +104,9 @@ def build_problem(job: Job) -> Any:
     """The job's problem. A user's ``module.Name`` that makes a PyTorch model stands for training it."""
     name, parameters = parse(job.problem)
     found = PROBLEMS.find(name)
-    if "." in name and any(base.__module__ == "torch.nn.modules.module" for base in getattr(found, "__mro__", ())):
+    if "." in name and any(
+        base.__module__ == "torch.nn.modules.module" for base in getattr(found, "__mro__", ())
+    ):
         return PROBLEMS.build(unparse("network", {"model": name, **parameters}))
     return PROBLEMS.build(job.problem)
 
@@ -110,14 +131,24 @@ def build_task(transport: Transport, job: Job, algorithm: Any, problem: Any) -> 
         "job": job.anchored().given(),
     }
     task.about = about | task.about
-    return dataclasses.replace(task, algorithm=task.algorithm or algorithm, graph=job.graph, weights=job.weights, layout=(placement, mixing), seed=job.seed, check=job.check)
+    return dataclasses.replace(
+        task,
+        algorithm=task.algorithm or algorithm,
+        graph=job.graph,
+        weights=job.weights,
+        layout=(placement, mixing),
+        seed=job.seed,
+        check=job.check,
+    )
 
 
 def _users_task(problem: Any, agents: int, job: Job, dtype: str) -> Task:
     if not (hasattr(problem, "local") and hasattr(problem, "x0")):
         raise InputError(f"problem {job.problem} needs an attribute x0 and a method local(agent, agents)")
     if unused := [name for name in ("data", "test_data", "label", "batch") if getattr(job, name)]:
-        raise InputError(f"problem {job.problem} brings its own data, so --{unused[0].replace('_', '-')} does not apply")
+        raise InputError(
+            f"problem {job.problem} brings its own data, so --{unused[0].replace('_', '-')} does not apply"
+        )
     regularizer = REGULARIZERS.coerce(job.regularizer) or getattr(problem, "regularizer", None)
     x0 = np.asarray(problem.x0, dtype if job.dtype else None)
     return Task(lambda agent: problem.local(agent, agents), x0, regularizer=regularizer)

@@ -96,7 +96,9 @@ class Constants:
         values = self._collect("coordinate_L")
         if None in values:
             return self.pooled_L
-        return min(self.pooled_L, significant(np.array(values).mean() + self._sampling.max() / self._net.agents))
+        return min(
+            self.pooled_L, significant(np.array(values).mean() + self._sampling.max() / self._net.agents)
+        )
 
     @cached_property
     def mean_mu(self) -> float:
@@ -141,7 +143,11 @@ class Constants:
 
         def lanczos(mean_product: Callable[[np.ndarray], np.ndarray]) -> list[float]:
             tolerance = 0.05 if both else 0.03
-            low, high = extreme_eigenvalues(mean_product, self._net.d, tolerance=tolerance, steps=600, both=both)
+            low, high = extreme_eigenvalues(
+                mean_product, self._net.d, tolerance=tolerance, steps=600, both=both
+            )
             return [low * scale, significant(high * scale)]
 
-        return self._net.transport.announce(self._net.lead(lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32))
+        return self._net.transport.announce(
+            self._net.lead(lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32)
+        )

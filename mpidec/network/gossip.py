@@ -61,7 +61,9 @@ class Gossip:
                 Outbox(net, codec, columns, net.local, near.ranks, tag, f"gossip{tag}"),
                 Inbox(net, codec, columns, sources, tag, self._halo[:, columns]),
             )
-            for columns in cut(net.d, getattr(codec, "block", None), 1, _PLAIN_LENGTH if self._plain else FRAME)
+            for columns in cut(
+                net.d, getattr(codec, "block", None), 1, _PLAIN_LENGTH if self._plain else FRAME
+            )
         ]
         self._v = self._halo
 
@@ -107,10 +109,20 @@ class Gossip:
 
 @kernel
 def _difference(
-    starts: np.ndarray, rows: np.ndarray, weights: np.ndarray, v: np.ndarray, halo: np.ndarray, out: np.ndarray
+    starts: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    v: np.ndarray,
+    halo: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     own, d = v.shape
-    if out.shape != v.shape or own != len(starts) - 1 or d != halo.shape[1] or out.ctypes.data == v.ctypes.data:
+    if (
+        out.shape != v.shape
+        or own != len(starts) - 1
+        or d != halo.shape[1]
+        or out.ctypes.data == v.ctypes.data
+    ):
         raise ValueError("the difference needs an array of its own, with a row for each local agent")
     for i in range(own):
         if starts[i] == starts[i + 1]:

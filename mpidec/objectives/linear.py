@@ -74,7 +74,9 @@ class LinearModel:
             self.X = np.ascontiguousarray(self.X)
             self._matrix = self.X.reshape(-1), None, np.arange(self.rows + 1) * self.features
         values = self._matrix[0]
-        if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
+        if not np.isfinite(
+            [values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]
+        ).all():
             raise InputError("X or y holds NaN or infinity")
         self._all = np.arange(self.rows)
         self._scores = np.empty(self.outputs)
@@ -130,7 +132,9 @@ class LinearModel:
         tall = self.rows >= width
         both = self.quadratic and tall and width <= _SMALL
         low, high = extreme_eigenvalues(self.curvature, self.dimension, tolerance=1e-3, steps=600, both=both)
-        return significant(max(low, 0.0) if both else 0.0 if self.intercept else self.l2, 3), significant(high)
+        return significant(max(low, 0.0) if both else 0.0 if self.intercept else self.l2, 3), significant(
+            high
+        )
 
     @property
     def L(self) -> float:
@@ -155,7 +159,9 @@ class LinearModel:
         if not hasattr(self, "sample"):
             return 0.0
         batch, longest = len(self._batch), _longest_row(self._matrix[0], self._matrix[2]) + self.intercept
-        return significant(self.weight * self.rows * self._bend * longest * (self.rows - batch) / batch / (self.rows - 1))
+        return significant(
+            self.weight * self.rows * self._bend * longest * (self.rows - batch) / batch / (self.rows - 1)
+        )
 
     @property
     def digest(self) -> str:

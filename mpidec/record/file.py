@@ -3,23 +3,20 @@
 import contextlib
 import glob
 import io
-import json
 import os
 import secrets
 import shutil
 import socket
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from mpidec.errors import InputError, WriteError
 from mpidec.files import replacing
-from mpidec.record.layout import DATASETS, FORMAT_VERSION
-from mpidec.record.result import JSON_ATTRIBUTES, opened
+from mpidec.record.result import opened
 
 
 class _Shielded(io.FileIO):
@@ -69,10 +66,13 @@ class ResultFile:
         self._id, self._claimed = secrets.token_hex(8), False
 
     @contextlib.contextmanager
-    def _version(self, copy: bool) -> Iterator[h5py.File]:
+    def new_version(self, copy: bool = False) -> Iterator[h5py.File]:
+        """An empty file, or a ``copy`` of the present one, which replaces it when the block ends well."""
         if self._claimed and self._taken():
             self.path = self.path.with_name(f"{self.path.stem}.{self._id[:8]}{self.path.suffix}")
-            warnings.warn(f"another job took over the result file; this one moves to {self.path}", stacklevel=2)
+            warnings.warn(
+                f"another job took over the result file; this one moves to {self.path}", stacklevel=2
+            )
             copy = False
         try:
             with replacing(Path(os.path.realpath(self.path))) as temporary:
@@ -101,36 +101,18 @@ class ResultFile:
             return file.attrs["run_id"] != self._id
         return False
 
-    def publish(
-        self,
-        attributes: Mapping[str, Any],
-        tables: Mapping[str, np.ndarray],
-        add_checkpoint: Callable[[h5py.File], None] | None = None,
-    ) -> None:
-        """Replace the file by a new version."""
-        with self._version(copy=False) as file:
-            file.attrs["format_version"] = FORMAT_VERSION
-            for name, value in attributes.items():
-                file.attrs[name] = json.dumps(value) if name in JSON_ATTRIBUTES else value
-            for name, table in tables.items():
-                data = table.astype(h5py.string_dtype()) if table.dtype.kind == "U" else table
-                units, description = DATASETS.get(name, ("1", "the mean of this metric over agents"))
-                file.create_dataset(name, data=data).attrs.update(units=units, description=description)
-            if add_checkpoint:
-                add_checkpoint(file)
-
     def take_over(self) -> None:
         """Make the existing file this run's, and clear away what a killed writer left."""
         target = Path(os.path.realpath(self.path))
         for leftover in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
             leftover.unlink(missing_ok=True)
-        with self._version(copy=True) as file:
+        with self.new_version(copy=True) as file:
             file.attrs.update(status="running", reason="")
 
     def mark_failed(self, report: str) -> None:
         """Set the status, and keep all else as last published."""
         if self._claimed and not self._taken():
-            with self._version(copy=True) as file:
+            with self.new_version(copy=True) as file:
                 file.attrs.update(status="failed", reason=report)
 
 

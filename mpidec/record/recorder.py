@@ -3,7 +3,7 @@
 import json
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from mpidec import __version__
-from mpidec.errors import InputError
+from mpidec.errors import InputError, WriteError
 from mpidec.network import Functions
 from mpidec.record.checkpoint import Checkpointer
+from mpidec.record.file import ResultFile, running_writer
 from mpidec.record.ledger import Ledger, Tables
-from mpidec.record.result import Result, opened, read_attributes, read_tables
+from mpidec.record.result import Result, opened, read_attributes, read_tables, write_contents
 from mpidec.state import State
 from mpidec.transport import Transport, library
 from mpidec.transport.threads import blas_threads
@@ -39,12 +40,12 @@ class Saved:
         tables, shared = {}, None
         with transport.agreed():
             if transport.rank == 0:
-                from mpidec.record.file import running_writer
-
                 with opened(path) as file:
                     attributes, tables = read_attributes(file), read_tables(file)
                     tables |= {name: file[name][()] for name in _DIAGNOSTICS if name in file}
-                    progress = json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
+                    progress = (
+                        json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
+                    )
                 if pid := running_writer(attributes):
                     raise InputError(f"{str(path)!r} is still being written, by process {pid}")
                 del attributes["format_version"]
@@ -79,7 +80,7 @@ class Recorder:
         self.config, self._out = config, out
         self._earlier = saved.tables if saved else {}
         self.ledger = Ledger(f, self._earlier)
-        self.checkpointer = Checkpointer(f.net, state) if out else None
+        self._checkpointer = Checkpointer(f.net, state) if out else None
         self._threads = transport.collect(blas_threads())
         self._versions = _versions(transport)
         self.history: dict[str, list[Any]] = {
@@ -89,19 +90,17 @@ class Recorder:
         }
         self._file = None
         if out and transport.rank == 0:
-            from mpidec.record.file import ResultFile
-
             self._file = ResultFile(out, overwrite)
             transport.on_failure = self._file.mark_failed
 
     def restore(self) -> None:
         """Load the file's checkpoint into the state."""
-        assert self.checkpointer and self._out
+        assert self._checkpointer and self._out
         if self._file:
             with opened(self._out) as file:
-                self.checkpointer.restore(file["checkpoint"])
+                self._checkpointer.restore(file["checkpoint"])
         else:
-            self.checkpointer.restore(None)
+            self._checkpointer.restore(None)
 
     def take_over(self) -> None:
         """Mark the file as running again."""
@@ -145,22 +144,26 @@ class Recorder:
 
     def publish(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> None:
         """Write the file, if there is one, and with a checkpoint if ``progress`` is given."""
-        if not (checkpointer := self.checkpointer):
+        if not (checkpointer := self._checkpointer):
             return
         self._transport.purpose = "checkpoint"
-        tiles = checkpointer.gathered() if progress is not None else iter(())
 
-        def add_checkpoint(file: Any) -> None:
-            group = file.create_group("checkpoint")
-            group.attrs["progress"] = json.dumps(progress)
-            checkpointer.write(group, tiles)
+        def collectives() -> Iterator[Any]:
+            yield from checkpointer.gathered() if progress is not None else ()
+            self.ledger.collect()  # so that the file counts its own checkpoint
 
+        tiles = collectives()
         with self._transport.agreed():
             try:
                 if self._file:
-                    attributes, tables = self._contents(status, reason)
-                    self._file.publish(attributes, {"solution": x, **tables}, None if progress is None else add_checkpoint)
-            except (InputError, OSError):
+                    with self._file.new_version() as file:
+                        if progress is not None:
+                            group = file.create_group("checkpoint")
+                            group.attrs["progress"] = json.dumps(progress)
+                            checkpointer.write(group, tiles)
+                        _exhaust(tiles)
+                        self._fill(file, status, reason, x)
+            except (InputError, WriteError):
                 _exhaust(tiles)  # the other ranks are still sending
                 raise
             _exhaust(tiles)
@@ -168,8 +171,12 @@ class Recorder:
     def publish_alone(self, status: str, reason: str, x: np.ndarray) -> None:
         """Write the file without a checkpoint, and without the other ranks."""
         if self._file:
-            attributes, tables = self._contents(status, reason)
-            self._file.publish(attributes, {"solution": x, **tables})
+            with self._file.new_version() as file:
+                self._fill(file, status, reason, x)
+
+    def _fill(self, file: Any, status: str, reason: str, x: np.ndarray) -> None:
+        attributes, tables = self._contents(status, reason)
+        write_contents(file, attributes, {"solution": x, **tables})
 
     def result(self, status: str, reason: str, x: np.ndarray) -> Result:
         """The run's outcome, on every rank."""

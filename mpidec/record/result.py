@@ -1,4 +1,4 @@
-"""A run's outcome, and reading it back. Nothing here needs MPI or Numba."""
+"""A run's outcome, and its place in the file. Nothing here needs MPI or Numba."""
 
 import contextlib
 import json
@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from mpidec.errors import InputError
 from mpidec.files import require_file
-from mpidec.record.layout import FORMAT_VERSION
+from mpidec.record.layout import DATASETS, FORMAT_VERSION
 
 GROUPS = ("history", "traffic", "edges", "ranks", "bookkeeping")
 JSON_ATTRIBUTES = ("config", "versions")
@@ -75,8 +76,6 @@ class Result:
 @contextlib.contextmanager
 def opened(path: str | Path) -> Iterator[Any]:
     """A result file for reading, even during its run. Any damage in it becomes an ``InputError``."""
-    import h5py
-
     path = require_file(path, "result file")
     try:
         with h5py.File(path, "r", locking=False) as file:  # files are never changed in place
@@ -104,6 +103,17 @@ def read_tables(file: Any) -> dict[str, np.ndarray]:
         for group in GROUPS
         for name, dataset in file[group].items()
     }
+
+
+def write_contents(file: Any, attributes: Mapping[str, Any], tables: Mapping[str, np.ndarray]) -> None:
+    """The inverse of ``read_attributes`` and ``read_tables``. Each dataset gets its units."""
+    file.attrs["format_version"] = FORMAT_VERSION
+    for name, value in attributes.items():
+        file.attrs[name] = json.dumps(value) if name in JSON_ATTRIBUTES else value
+    for name, table in tables.items():
+        data = table.astype(h5py.string_dtype()) if table.dtype.kind == "U" else table
+        units, description = DATASETS.get(name, ("1", "a metric of the problem"))
+        file.create_dataset(name, data=data).attrs.update(units=units, description=description)
 
 
 def load(path: str | Path) -> Result:

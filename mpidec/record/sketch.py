@@ -37,11 +37,15 @@ def _count_sketch(x: np.ndarray, out: np.ndarray) -> None:
             last[j] = part[j]
         for repeat in range(_REPEATS):
             bits = random_bits(repeat, run)
-            _add_signed(by_rotation[repeat, bits >> np.uint64(59)], part if len(part) == _BUCKETS else last, bits)
+            _add_signed(
+                by_rotation[repeat, bits >> np.uint64(59)], part if len(part) == _BUCKETS else last, bits
+            )
     for repeat in range(_REPEATS):
         for rotation in range(_BUCKETS):
             for j in range(_BUCKETS):
-                out[repeat * _BUCKETS + (j + rotation) % _BUCKETS] += by_rotation[repeat, rotation, j] / _REPEATS**0.5
+                out[repeat * _BUCKETS + (j + rotation) % _BUCKETS] += (
+                    by_rotation[repeat, rotation, j] / _REPEATS**0.5
+                )
 
 
 @reordering_kernel

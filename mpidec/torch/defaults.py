@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any
 
 from mpidec.algorithms import APAPC, DIANA, DORE
-from mpidec.codecs.base import is_unbiased
+from mpidec.codecs.base import FRAME, is_unbiased, shrinkage
 from mpidec.errors import InputError
 
 #: A mini-batch gradient is mostly noise, so the memory h should average over many rounds.
-_ALPHA = 0.05
+_ALPHA = 0.1
 
 
 def for_networks(algorithm: Any, lr: float) -> Any:
@@ -16,11 +16,9 @@ def for_networks(algorithm: Any, lr: float) -> Any:
     if isinstance(algorithm, APAPC):
         raise InputError("APAPC needs a strongly convex problem, which a neural network is not")
     defaults: dict[str, Any] = {"stepsize": lr}
+    if isinstance(algorithm, DORE | DIANA) and is_unbiased(algorithm.compressor):
+        defaults["alpha"] = min(_ALPHA, shrinkage(algorithm.compressor, FRAME) / 2)
     if isinstance(algorithm, DORE):
-        unbiased = is_unbiased(algorithm.compressor)
-        defaults |= {"beta": 1.0, "eta": 0.0 if unbiased else 0.5, "alpha": _ALPHA if unbiased else 0.5, "momentum": 0.0}
-        defaults["stepsize"] = lr / (algorithm.beta or 1.0)
-    elif isinstance(algorithm, DIANA):
-        defaults["alpha"] = _ALPHA
+        defaults |= {"stepsize": lr / (algorithm.beta or 1.0), "beta": 1.0, "momentum": 0.0}
     unset = {name: value for name, value in defaults.items() if getattr(algorithm, name, 0) is None}
     return dataclasses.replace(algorithm, **unset) if unset else algorithm

@@ -20,7 +20,9 @@ from mpidec.state import State
 class Journal:
     """Counters reach rank 0 at every step, so it can finish the file alone whenever the loop ends."""
 
-    def __init__(self, f: Functions, state: State, config: dict[str, Any], out: Path, force: bool, x: np.ndarray) -> None:
+    def __init__(
+        self, f: Functions, state: State, config: dict[str, Any], out: Path, force: bool, x: np.ndarray
+    ) -> None:
         self._f, self._x = f, x
         self._recorder = Recorder(f, state, config, out, force)
         self._losses: list[float] = []
@@ -64,7 +66,9 @@ class Journal:
         losses = [loss for loss in self._losses if not math.isnan(loss)]
         if self._round == self._recorded:
             self._recorder.drop()
-        self._recorder.note(self._round, {"objective": sum(losses) / len(losses) if losses else math.nan, **self._values})
+        self._recorder.note(
+            self._round, {"objective": sum(losses) / len(losses) if losses else math.nan, **self._values}
+        )
         self._losses, self._values, self._recorded = [], {}, self._round
 
     def _publish(self, status: str) -> None:

@@ -6,13 +6,6 @@ import torch
 from torch import nn
 
 
-class _ChannelsLast(nn.Module):
-    """The layout in which convolution and pooling are fastest on a CPU."""
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
-
-
 def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), *_dense(math.prod(shape), 200, 200, classes))
 
@@ -20,7 +13,6 @@ def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
 def lenet(shape: tuple[int, ...], classes: int) -> nn.Module:
     channels, height, width = shape
     return nn.Sequential(
-        _ChannelsLast(),
         *(nn.Conv2d(channels, 6, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),
@@ -34,7 +26,9 @@ def _dense(*widths: int) -> list[nn.Module]:
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
 
 
 class _Residual(nn.Module):
@@ -42,7 +36,9 @@ class _Residual(nn.Module):
         super().__init__()
         stride = outputs // inputs
         self.shortcut = _convolution(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
-        self.body = nn.Sequential(_convolution(inputs, outputs, 3, stride), nn.ReLU(), _convolution(outputs, outputs, 3))
+        self.body = nn.Sequential(
+            _convolution(inputs, outputs, 3, stride), nn.ReLU(), _convolution(outputs, outputs, 3)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.relu(self.shortcut(x) + self.body(x))

@@ -28,7 +28,9 @@ def assign(model: torch.nn.Module, x: np.ndarray) -> None:
 class Replica:
     """A rank's one copy of the model, which its agents take turns with. ``x`` and ``g`` are its flat vectors."""
 
-    def __init__(self, build: Callable[[], Any], shape: tuple[int, ...], classes: int, dtype: str, seed: int) -> None:
+    def __init__(
+        self, build: Callable[[], Any], shape: tuple[int, ...], classes: int, dtype: str, seed: int
+    ) -> None:
         self.dtype = getattr(torch, dtype)
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
@@ -41,7 +43,9 @@ class Replica:
         except RuntimeError as error:
             raise InputError(f"the model cannot take images of shape {shape}: {error}") from None
         if len(outputs) != 2 or outputs[1] < classes:
-            raise InputError(f"the model must give a score for each of {classes} classes, but gives {outputs[1:]}")
+            raise InputError(
+                f"the model must give a score for each of {classes} classes, but gives {outputs[1:]}"
+            )
         parameters = flat.trainable(self.model)
         self.x, self.g = np.zeros((2, sum(parameter.numel() for parameter in parameters)), dtype)
         flat.move_into(self.x, parameters)
@@ -60,7 +64,9 @@ class Classifier:
     key, and BatchNorm's statistics are estimated afresh before each test.
     """
 
-    def __init__(self, replica: Replica, pixels: np.ndarray, labels: np.ndarray, weight: float, batch: int, l2: float) -> None:
+    def __init__(
+        self, replica: Replica, pixels: np.ndarray, labels: np.ndarray, weight: float, batch: int, l2: float
+    ) -> None:
         self._replica, self._pixels, self._labels = replica, pixels, torch.from_numpy(labels.astype(np.int64))
         self._scale, self._batch, self._l2 = weight * len(labels), min(batch, len(labels)), float(l2)
         self._probe = self._draw(0, min(_PROBE_ROWS, len(labels)))
@@ -74,7 +80,9 @@ class Classifier:
         replica.x[:] = x
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(key)
-            return self._scale * cross_entropy(replica.model.train()(replica.inputs(self._pixels[rows])), self._labels[rows])
+            return self._scale * cross_entropy(
+                replica.model.train()(replica.inputs(self._pixels[rows])), self._labels[rows]
+            )
 
     def _gradient(self, x: np.ndarray, out: np.ndarray, rows: np.ndarray, key: int) -> None:
         self._replica.g.fill(0)
@@ -89,7 +97,9 @@ class Classifier:
 
     @torch.no_grad()
     def value(self, x: np.ndarray) -> float:
-        return float(self._loss(x, self._probe, 0)) + (self._l2 and self._l2 / 2 * float(np.square(x).sum(dtype=float)))
+        return float(self._loss(x, self._probe, 0)) + (
+            self._l2 and self._l2 / 2 * float(np.square(x).sum(dtype=float))
+        )
 
     @torch.no_grad()
     def score(self, x: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
@@ -101,7 +111,10 @@ class Classifier:
             torch.optim.swa_utils.update_bn([replica.inputs(self._pixels[self._probe])], replica.model)
         for start in range(0, len(labels), _EVALUATION_ROWS):
             rows = slice(start, start + _EVALUATION_ROWS)
-            scores, truth = replica.model.eval()(replica.inputs(pixels[rows])), torch.from_numpy(labels[rows]).long()
+            scores, truth = (
+                replica.model.eval()(replica.inputs(pixels[rows])),
+                torch.from_numpy(labels[rows]).long(),
+            )
             loss += float(cross_entropy(scores, truth, reduction="sum"))
             correct += int((scores.argmax(dim=1) == truth).sum())
         return loss, correct

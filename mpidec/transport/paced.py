@@ -64,7 +64,9 @@ class PacedTransport(MpiTransport):
             due, now = self._due(requests), perf_counter()
             if now >= due and not (flush and (self._outgoing or self._sends)):
                 break
-            next_event = min(due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf)
+            next_event = min(
+                due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf
+            )
             if self._sends or now - start < _SPIN or next_event - now < _SPIN:
                 os.sched_yield()
             else:

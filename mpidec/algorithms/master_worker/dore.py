@@ -66,7 +66,9 @@ class DORE(Residual):
         if method.momentum is None:
             # Where the prox holds a coordinate still, the curvature is 1 / gamma, and meets all the noise.
             momentum, most = 0.0, min(_MOST_MOMENTUM, 1 - 3 * (1 - s) * net.regularized)
-            for _ in range(20 if unbiased and not f.constants.stochastic else 0):  # Nesterov's rule, at the step that this momentum allows
+            for _ in range(
+                20 if unbiased and not f.constants.stochastic else 0
+            ):  # Nesterov's rule, at the step that this momentum allows
                 root = math.sqrt(self._safe_step(f, net, momentum or 1e-9) * f.constants.mean_mu)
                 momentum = max(min((1 - root) / (1 + root), most), 0.0)
             method = replace(method, momentum=round(momentum, 3))

@@ -1,0 +1,33 @@
+import os
+import sys
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mpidec.transport import library
+
+quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, derandomize=True, **quiet)
+settings.register_profile("fuzz", max_examples=20_000, **quiet)
+settings.load_profile(os.environ.get("MPIDEC_EXAMPLES", "quick"))
+
+# Tests in ranks/ need several ranks. test_ranks.py starts them.
+collect_ignore = [] if library.is_rank() else ["ranks"]
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def pytest_runtest_logreport(report):
+    """The other ranks would wait for ever for one that has failed, so print its report and end them all."""
+    if report.failed and library.is_rank():
+        MPI = library.import_mpi()
+        print(
+            f"\nrank {MPI.COMM_WORLD.rank} failed {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__
+        )
+        sys.__stderr__.flush()
+        time.sleep(0.2)
+        MPI.COMM_WORLD.Abort(1)

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from support import Quadratics, assert_same_run, centres
+
+import mpidec as md
+from mpidec.algorithms import ALGORITHMS
+from mpidec.codecs.base import FRAME
+
+pytestmark = pytest.mark.mpi
+PROBLEM = Quadratics(7, 1300, rows=6)
+WITH_MASTER = [name for name, method in ALGORITHMS.parts.items() if hasattr(method, "master")]
+
+
+def solve(algorithm, **options):
+    method = ALGORITHMS.coerce(algorithm)
+    options = {"regularizer": md.L1(0.01) if method.proximal else None, "rounds": 25, "agents": 7, **options}
+    batch = None if algorithm == "apapc" else 3
+    graph = None if hasattr(method, "master") else "random"
+    return md.solve(lambda i: PROBLEM.local(i, batch=batch), PROBLEM.x0, method, graph=graph, **options)
+
+
+@pytest.mark.parametrize(
+    "name", [*ALGORITHMS.parts, "nids:per_agent=true", "dore:compressor=rand-k", "choco:compressor=top-k"]
+)
+def test_placement_changes_no_bit(name, alone):
+    assert_same_run(solve(name), solve(name, comm=alone), traffic=False)
+
+
+@pytest.mark.parametrize("name", WITH_MASTER)
+def test_a_sharded_master_gives_the_dedicated_masters_bits(name, alone):
+    options = {"compressor": "sign"} if name == "ef21" else {"eta": 0.2} if name == "dore" else {}
+    sharded, dedicated = (
+        ALGORITHMS.find(name)(master=master, **options) for master in ("sharded", "dedicated")
+    )
+    assert solve(sharded).x.tobytes() == solve(dedicated, comm=alone).x.tobytes()
+
+
+def test_top_k_on_a_sharded_master_is_recorded_as_per_shard():
+    assert solve("dore:compressor=top-k,master=sharded").config["compressor_scope"] == "shard"
+    assert solve("dore:compressor=top-k").config["compressor_scope"] == "vector"
+
+
+@pytest.mark.parametrize("name", ["dore", "dore:master=sharded", "dsgd", "lead"])
+def test_vectors_of_several_chunks(name, world, alone):
+    d = 2 * FRAME + 1001
+    runs = [
+        md.solve(centres(d), np.zeros(d, np.float32), name, agents=5, rounds=3, comm=comm)
+        for comm in (world, alone)
+    ]
+    assert runs[0].x.tobytes() == runs[1].x.tobytes()
+
+
+@pytest.mark.parametrize("name", ["extra", "lead", "dore:eta=0.2", "dore:master=sharded,eta=0.2"])
+def test_resuming_on_the_same_and_on_another_number_of_ranks(name, world, alone):
+    solve(name, rounds=11, out="same.h5")
+    unbroken = solve(name)
+    assert_same_run(solve(name, out="same.h5", resume=True), unbroken)
+    if world.rank == 0:
+        solve(name, rounds=11, out="other.h5", comm=alone)
+    world.Barrier()
+    solve(name, rounds=17, out="other.h5", resume=True)
+    if world.rank == 0:
+        assert solve(name, out="other.h5", resume=True, comm=alone).x.tobytes() == unbroken.x.tobytes()
+
+
+def test_a_message_that_grows_from_nothing_to_its_worst_case():
+    d, rng = 20_000, np.random.default_rng(0)
+    gradients = iter([np.zeros(d), np.eye(1, d)[0], *rng.uniform(-1, 1, (3, d))])
+    f = md.Smooth(np.sum, np.zeros_like, sample=lambda x, rng: next(gradients))
+    result = md.solve(
+        lambda i: f,
+        np.zeros(d),
+        md.QSGD(1.0, compressor="qsgd:levels=127", master="sharded"),
+        rounds=5,
+        tol=0,
+        record_every=1,
+    )
+    sizes = np.diff(result.history["edge_bytes"]) / result.config["agents"] - 8 * d
+    assert sizes[0] < 250 and sizes[-1] > d
+
+
+def test_bad_input_on_one_rank_is_raised_on_all(world):
+    with pytest.raises(md.InputError, match="must return an objective"):
+        md.solve(lambda i: centres(3)(i) if i else None, np.zeros(3))
+    with pytest.raises(md.InputError, match="same x0"):
+        md.solve(centres(3), np.full(3, world.rank))
+    with pytest.raises(md.InputError, match="cannot fill"):
+        md.solve(centres(3), np.zeros(3), agents=1)
+    with pytest.raises(md.InputError, match="needs L"):
+        md.solve(lambda i: md.Smooth(np.sum, np.abs, L=i or None), np.zeros(3))

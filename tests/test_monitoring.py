@@ -1,0 +1,59 @@
+"""/traffic against Open MPI's own counters."""
+
+from pathlib import Path
+
+import pytest
+from support import cli, require_open_mpi
+
+import mpidec as md
+
+pytestmark = pytest.mark.multirank
+MONITORING = {
+    "OMPI_MCA_pml": "ob1,monitoring",
+    "OMPI_MCA_pml_monitoring_enable": "2",
+    "OMPI_MCA_pml_monitoring_enable_output": "3",
+    "OMPI_MCA_pml_monitoring_filename": "prof",
+}
+
+
+def monitored(kind):
+    lines = [line.split() for file in Path().glob("prof.*.prof") for line in file.read_text().splitlines()]
+    return {(int(w[1]), int(w[2])): (int(w[3]), int(w[5])) for w in lines if w[:1] == [kind] and int(w[5])}
+
+
+def recorded():
+    traffic = md.load("run.h5").traffic
+    return {
+        tuple(link): (size, count)
+        for link, size, count in zip(
+            *(traffic[n].tolist() for n in ("links", "payload_bytes", "messages")), strict=True
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "links"),
+    [
+        ("--algorithm nids --graph path", {(0, 1), (1, 2), (2, 3)}),
+        ("--algorithm lead --agents 9", {(0, 1), (1, 2), (2, 3), (0, 3)}),
+        ("--algorithm dore --checkpoint-every 0 --reference", {(0, 1), (0, 2), (0, 3)}),
+        ("--algorithm diana:master=sharded --bandwidth 1Gbit", {(i, j) for j in range(4) for i in range(j)}),
+    ],
+)
+def test_every_link_agrees_to_the_byte(options, links):
+    require_open_mpi()
+    problem = (
+        "--data synthetic:rows=45,features=3000 --problem least-squares:l2=5,l1=0.01 --rounds 40 --out run.h5"
+    )
+    cli("run", "-n", 4, *options.split(), *problem.split(), env=MONITORING)
+    assert monitored("E") == recorded() and set(recorded()) == links | {(j, i) for i, j in links}
+
+
+@pytest.mark.parametrize("name", ["nids", "lead", "dore"])
+def test_by_mpis_count_all_else_is_under_a_tenth(name):
+    require_open_mpi()
+    problem = "--data synthetic:rows=40,features=10000 --problem logistic:l2=1e-3 --rounds 1000 --tol 0 --out run.h5"
+    cli("run", "-n", 4, "--algorithm", name, *problem.split(), env=MONITORING)
+    own, other = (sum(size for size, _ in monitored(kind).values()) for kind in "EI")
+    assert other < 0.1 * own
+    assert sum(sent.sum() for sent in md.load("run.h5").bookkeeping.values()) == pytest.approx(other, rel=0.4)
