@@ -24,6 +24,7 @@ def testbed(script, prefix, *size):
     ):
         pytest.skip("network namespaces need root and iproute2")
     with tempfile.TemporaryDirectory(prefix="bed") as parent:
+        os.chmod(parent, 0o755)  # munge insists
         env = {f"{prefix}_NAME": f"t{os.getpid()}{prefix[0]}".lower(), f"{prefix}_DIR": f"{parent}/d"}
 
         def call(*arguments, code=0, **more):
@@ -55,9 +56,8 @@ def slurm():
 def on_hosts(hosts, *arguments):
     agent = str(hosts.folder / "agent")
     if is_open_mpi():
-        env = {
-            "MPIDEC_MPIEXEC_ARGS": f"--mca plm_rsh_agent {agent} --mca plm_rsh_no_tree_spawn 1 --mca pml ob1 --mca btl self,tcp"
-        }
+        tcp = "--mca plm_rsh_no_tree_spawn 1 --mca pml ob1 --mca btl self,tcp"
+        env = {"MPIDEC_MPIEXEC_ARGS": f"--mca plm_rsh_agent {agent} {tcp}"}
     else:
         env = {
             "MPIDEC_MPIEXEC_ARGS": f"-launcher ssh -launcher-exec {agent} -iface eth0",

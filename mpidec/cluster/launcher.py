@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import re
+import select
 import shlex
 import shutil
 import signal
@@ -110,6 +111,14 @@ def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **
         return supervise([*words, *MPIDEC, *arguments], environment, **streams)
 
 
+def _relay(pipe: int) -> None:
+    while text := os.read(pipe, 2**16):
+        while b"-" * 70 in text and select.select([pipe], [], [], 0.05)[0] and (rest := os.read(pipe, 2**16)):
+            text += rest  # a notice can come in parts
+        sys.stderr.buffer.write(_EXIT_NOTICE.sub(b"", text))
+        sys.stderr.flush()
+
+
 def supervise(command: list[str], environment: dict[str, str], **streams: Any) -> int:
     """Wait for a command, and turn a first Ctrl-C or SIGTERM into a request to checkpoint and stop.
 
@@ -136,9 +145,8 @@ def supervise(command: list[str], environment: dict[str, str], **streams: Any) -
 
     previous = {number: signal.signal(number, forward) for number in STOPPING}
     try:
-        while process.stderr and (text := os.read(process.stderr.fileno(), 2**16)):
-            sys.stderr.buffer.write(_EXIT_NOTICE.sub(b"", text))
-            sys.stderr.flush()
+        if process.stderr:
+            _relay(process.stderr.fileno())
         code = process.wait()
     finally:
         for number, handler in previous.items():

@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import socket
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -54,8 +55,10 @@ def require_writable(path: Path, overwrite: bool) -> None:
         )
     if not os.path.isdir(path.parent):
         raise InputError(f"cannot write {name}: the folder {str(path.parent)!r} does not exist")
-    if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write {name}: permission denied")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write {name}: {error.strerror}") from None
 
 
 class ResultFile:
