@@ -23,8 +23,18 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so need not count references to the slices that it takes."""
+    return kernel(function, _nrt=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A lean kernel for other kernels' inner loops."""
+    return kernel(function, _nrt=False, forceinline=True)
+
+
 def reordering_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel that allocates nothing, and may reorder sums. The order is still fixed on one CPU type."""
+    """A lean kernel that may reorder sums. The order is still fixed on one CPU type."""
     return kernel(function, fastmath={"reassoc", "contract"}, _nrt=False)
 
 
@@ -38,11 +48,12 @@ def random_bits(key: int, index: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-def _of_row(coefficient: Any, row: int) -> float:
+def of_row(coefficient: Any, row: int) -> float:
+    """A coefficient that is one number, or one for each row."""
     return coefficient[row] if isinstance(coefficient, np.ndarray) else coefficient
 
 
-@overload(_of_row)
+@overload(of_row)
 def _compile_of_row(coefficient: Any, row: int) -> Any:
     def per_row(coefficient: Any, row: int) -> float:
         return coefficient[row]
@@ -53,7 +64,7 @@ def _compile_of_row(coefficient: Any, row: int) -> Any:
     return per_row if isinstance(coefficient, numba.types.Array) else same_for_all
 
 
-@kernel
+@lean_kernel
 def _combine(out: np.ndarray, a: Any, x: Any, b: Any, y: Any, c: Any, z: Any, e: Any, w: Any) -> None:
     real = out.dtype.type
     if (
@@ -64,7 +75,7 @@ def _combine(out: np.ndarray, a: Any, x: Any, b: Any, y: Any, c: Any, z: Any, e:
     ):
         raise ValueError("combine needs arrays of one shape")
     for i in range(out.shape[0]):
-        ai, bi, ci, ei = real(_of_row(a, i)), real(_of_row(b, i)), real(_of_row(c, i)), real(_of_row(e, i))
+        ai, bi, ci, ei = real(of_row(a, i)), real(of_row(b, i)), real(of_row(c, i)), real(of_row(e, i))
         for j in range(out.shape[1]):
             total = ai * (out[i, j] if x is None else x[i, j])
             if y is not None:

@@ -21,7 +21,7 @@ from mpidec.data.sources import open_table
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
 from mpidec.network import Placement
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 X = np.array([[1.5, 0, -2], [0, 0, 0], [3, 4.25, 0], [0, -1, 1000], [2, 2, 2], [0.5, 0, 7]])
 Y = np.array([1, 0, 1, 0, 0, 1])

@@ -44,7 +44,7 @@ def _solve(options: dict[str, Any], result: Result) -> tuple[Any, np.ndarray, fl
     from mpidec.jobs.run import build_algorithm, build_task
     from mpidec.objectives import REGULARIZERS
     from mpidec.record import sketch
-    from mpidec.transport import Transport
+    from mpidec.transport.base import Transport
 
     job = Job.of(options | {"reference": True})
     # Code that a file names is never imported just to draw it.

@@ -28,9 +28,20 @@ _LOGARITHMIC = {"error": "relative error", "stationarity": "stationarity", "disa
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
 _DASHES = ("-", "--", ":", "-.")
 #: What may tell runs apart, in the order in which a legend names it.
-_TRAITS = (
-    ["compressor", "schedule", "graph", "weights", "problem", "data", "regularizer", "agents", "batch", "split", "dtype", "bandwidth"]
-)  # noqa: SIM905
+_TRAITS = [
+    "compressor",
+    "schedule",
+    "graph",
+    "weights",
+    "problem",
+    "data",
+    "regularizer",
+    "agents",
+    "batch",
+    "split",
+    "dtype",
+    "bandwidth",
+]  # noqa: SIM905
 
 
 def require_format(path: Path) -> None:

@@ -1,56 +1,49 @@
 """The ``mpidec`` command, with a file for each verb. Verbs import the numerical libraries only when run."""
 
+import gc
+import json
 import sys
 import warnings
-from typing import Annotated, Any
 
-import typer
-
-from mpidec import __version__
-from mpidec.cli import compare, doctor, graph, listing, plot, run, show, submit
 from mpidec.errors import InputError, WriteError
+from mpidec.jobs.options import AS_RANK, Job
 from mpidec.transport import library
-from mpidec.transport.session import exit_together
-
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-for verb in (run.run, run.resume, show.show, plot.plot, compare.compare, graph.graph):
-    app.command()(verb)
-app.command("list")(listing.list_parts)
-app.command()(doctor.doctor)
-app.command()(submit.submit)
 
 
-@app.callback(invoke_without_command=True)
-def _top(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    """Distributed optimization over MPI, with the true bytes on the wire logged to HDF5."""
-    if context.invoked_subcommand is None:
-        print(f"mpidec {__version__}" if version else context.get_help())
+def _dispatch(verb: str) -> int:
+    if verb == AS_RANK:
+        from mpidec.cli.start import start
+
+        return start(Job.of(json.loads(sys.argv[2])))
+    import typer
+
+    from mpidec.cli.app import app
+
+    try:
+        return app(prog_name="mpidec", standalone_mode=False) or 0
+    except typer.Abort:
+        return 130
+    except Exception as error:
+        if hasattr(error, "format_message"):  # a usage error, whose class Typer keeps private
+            raise InputError(error.format_message()) from None
+        raise
 
 
 def main() -> None:
     """Exit with 0, with 2 for bad input, or with another status for divergence or failure."""
     warnings.formatwarning = lambda message, *details, **more: f"mpidec: warning: {message}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    collective = library.is_rank() and sys.argv[1:2] in (["run"], ["resume"], ["doctor"])
+    verb = "".join(sys.argv[1:2])
+    collective = library.is_rank() and verb in ("run", "resume", "doctor", AS_RANK)
     try:
-        code: Any = app(prog_name="mpidec", standalone_mode=False)
-    except (typer.Abort, KeyboardInterrupt):
+        code = _dispatch(verb)
+    except KeyboardInterrupt:
         code = 130
-    except Exception as error:
-        usage = hasattr(error, "format_message")
-        if not (usage or isinstance(error, InputError | WriteError)):
-            raise
+    except (InputError, WriteError) as error:
         if not (collective and library.launched_rank()):
-            print(f"mpidec: error: {error.format_message() if usage else error}", file=sys.stderr)  # type: ignore[attr-defined]
-        code = 1 if isinstance(error, WriteError) else 2
+            print(f"mpidec: error: {error}", file=sys.stderr)
+        code = 2 if isinstance(error, InputError) else 1
     if collective and code:
-        exit_together(code)
-    sys.exit(code or 0)
+        library.exit_together(code)
+    gc.freeze()  # exit without tracing all that the libraries hold
+    sys.exit(code)

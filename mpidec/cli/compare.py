@@ -47,11 +47,11 @@ def compare(file: Annotated[Path, typer.Argument(metavar="STUDY.toml")], **flags
 
 
 def _execute(run: "Run") -> int:
-    from mpidec.cluster.launcher import launch
+    from mpidec.cluster.launcher import launch_job
 
     job, log = run.job_to_start(), Path(str(run.job.out)).with_suffix(".log")
     with log.open("w") as stream:
-        code = launch(["run", *job.arguments()], job.n, job.hostfile, stdout=stream, stderr=subprocess.STDOUT)
+        code = launch_job(job, stdout=stream, stderr=subprocess.STDOUT)
     if code == 2:
         messages = [
             line

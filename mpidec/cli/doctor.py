@@ -7,10 +7,10 @@ from typing import Any
 
 from mpidec import __version__
 from mpidec.cli.flags import job_flags
-from mpidec.cli.run import starts_ranks
+from mpidec.cli.start import starts_ranks
 from mpidec.errors import InputError
 from mpidec.jobs.options import Job
-from mpidec.transport import connect, library
+from mpidec.transport import library
 from mpidec.transport.threads import blas_threads, usable_cores
 from mpidec.units import format_rate, format_seconds
 
@@ -50,9 +50,10 @@ def _describe_library() -> None:
 
 
 def _examine_ranks(job: Job) -> None:
-    with connect(None, job.timeout, job.bandwidth) as transport:
-        from mpidec.cluster.probe import probe
+    from mpidec.cluster.probe import probe
+    from mpidec.transport.session import connect
 
+    with connect(None, job.timeout, job.bandwidth) as transport:
         if transport.size == 1:
             raise InputError("there is one rank, so there is no link to measure")
         facts = transport.collect(

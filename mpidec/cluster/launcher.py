@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import re
 import select
@@ -18,6 +19,7 @@ from typing import Any
 from mpidec import limits
 from mpidec.cluster.hostfile import assign, read_hostfile
 from mpidec.errors import InputError, require_integer
+from mpidec.jobs.options import AS_RANK, Job
 from mpidec.signals import STOPPING
 from mpidec.transport import library
 from mpidec.transport.threads import THREAD_VARIABLES, thread_settings, usable_cores
@@ -109,6 +111,12 @@ def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **
         return supervise([*MPIDEC, *arguments], dict(os.environ), **streams)
     with Launcher.find().command(ranks, hostfile) as (words, environment):
         return supervise([*words, *MPIDEC, *arguments], environment, **streams)
+
+
+def launch_job(job: Job, **streams: Any) -> int:
+    """Run a job on the ranks that it asks for. They get its options as JSON, and parse no flags."""
+    options = {name: value for name, value in job.given().items() if name not in ("n", "hostfile")}
+    return launch([AS_RANK, json.dumps(options)], job.n, job.hostfile, **streams)
 
 
 def _relay(pipe: int) -> None:

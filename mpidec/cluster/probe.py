@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 _LARGE = 2**21
 _SECONDS = 0.1
@@ -23,16 +23,16 @@ def _one_way_seconds(transport: Transport, peer: int, size: int) -> float:
     if transport.rank not in (0, peer):
         return 1.0
     lane, message = transport.lane_to(peer - transport.rank, 0), np.ones(size, np.uint8)
-    buffer, times, start = transport.buffer(message), [], perf_counter()
+    ping, times, start = [(lane, transport.buffer(message))], [], perf_counter()
     while message[0]:
         before = perf_counter()
         if transport.rank:
-            transport.wait([transport.receive(lane, buffer)])
+            transport.wait(transport.start((), ping))
         else:
             message[0] = len(times) < 2 or before - start < _SECONDS
-        transport.send(lane, buffer)
+        transport.start(ping, ())
         transport.wait([], flush=True)
         if not transport.rank:
-            transport.wait([transport.receive(lane, buffer)])
+            transport.wait(transport.start((), ping))
         times.append((perf_counter() - before) / 2)
     return statistics.median(times[1:])

@@ -5,21 +5,15 @@ touches memory outside its buffer: a writer drops what does not fit and a reader
 counting, so the caller compares one position with the buffer's length at the end.
 """
 
-from typing import Any
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mpidec.kernels import kernel
+from mpidec.kernels import inlined
 
 Writer = tuple[int, int, int]
 
 
-def _inlined(function: Any) -> Any:
-    return kernel(function, forceinline=True, _nrt=False)
-
-
-@_inlined
+@inlined
 def put(buf: np.ndarray, writer: Writer, value: int, width: int) -> Writer:
     """Append the ``width`` <= 31 bits of ``value``."""
     at, pending, count = writer
@@ -33,7 +27,7 @@ def put(buf: np.ndarray, writer: Writer, value: int, width: int) -> Writer:
     return at + 4, pending >> 32, count - 32
 
 
-@_inlined
+@inlined
 def put_rice(buf: np.ndarray, writer: Writer, value: int, k: int) -> Writer:
     """Append ``value >> k`` zeros, a one, and the low ``k`` <= 30 bits of ``value``."""
     zeros = value >> k
@@ -44,7 +38,7 @@ def put_rice(buf: np.ndarray, writer: Writer, value: int, k: int) -> Writer:
     return put(buf, writer, ((value & ((1 << k) - 1)) << 1 | 1) << zeros, zeros + k + 1)
 
 
-@_inlined
+@inlined
 def close(buf: np.ndarray, writer: Writer) -> int:
     """Pad to a whole byte, and return the number of bytes that the stream needs."""
     at, pending, count = writer
@@ -54,7 +48,7 @@ def close(buf: np.ndarray, writer: Writer) -> int:
     return size
 
 
-@_inlined
+@inlined
 def peek(buf: np.ndarray, position: int) -> int:
     """The 56 bits from bit ``position`` on."""
     at, word = position >> 3, np.uint64(0)
@@ -67,7 +61,7 @@ def peek(buf: np.ndarray, position: int) -> int:
     return np.int64(word >> np.uint64(position & 7)) & (2**56 - 1)  # type: ignore[return-value]
 
 
-@_inlined
+@inlined
 def get_rice(buf: np.ndarray, position: int, k: int) -> tuple[int, int]:
     """The next Rice-coded value and the position after it. A stream that ends early gives 2**62."""
     zeros, word = 0, peek(buf, position)
@@ -80,7 +74,7 @@ def get_rice(buf: np.ndarray, position: int, k: int) -> tuple[int, int]:
     return (zeros + run) << k | (word >> (run + 1)) & ((1 << k) - 1), position + run + 1 + k
 
 
-@_inlined
+@inlined
 def rice_parameter(total: int, count: int) -> int:
     """The best k for ``count`` geometrically distributed values that sum to about ``total``."""
     k = 0

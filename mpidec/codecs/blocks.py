@@ -3,40 +3,35 @@
 import math
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
-from mpidec.kernels import kernel, random_bits, reordering_kernel
+from mpidec.kernels import inlined, lean_kernel, random_bits, reordering_kernel
 
 #: How a coordinate becomes a symbol.
 STOCHASTIC, NEAREST, SIGN = 0, 1, 2
 
-_SUBNORMAL_CODES = 53
+#: Codes below the first normal float64 are powers of two. Later ones are its top 17 bits, less the sign.
+_FIRST_NORMAL_CODE, _INFINITE_CODE, _DROPPED_BITS = 53, 65525, 47
 
 
-@kernel
+@inlined
 def _scale_code(scale: float) -> int:
-    """The smallest 16-bit code whose value is at least ``scale``. Rounding up keeps Q unbiased.
-
-    Codes cover every float64: a power of two for subnormals, and 32 steps to the octave above them.
-    """
-    if scale == 0:
-        return 0
-    mantissa, exponent = math.frexp(scale)
-    if exponent < -1021:
-        return exponent + 1074 + (mantissa > 0.5)
-    return _SUBNORMAL_CODES + (exponent + 1021) * 32 + math.ceil((mantissa - 0.5) * 64)
+    """The smallest 16-bit code whose value is at least ``scale``. Rounding up keeps Q unbiased."""
+    pattern = np.float64(scale).view(np.int64)
+    if pattern >> 52:
+        return ((pattern - 1) >> _DROPPED_BITS) + 1 - 32 + _FIRST_NORMAL_CODE
+    return 65 - leading_zeros(pattern - 1) if pattern else 0
 
 
-@kernel
+@inlined
 def _scale_value(code: int, like: np.ndarray) -> float:
-    if code < _SUBNORMAL_CODES:
-        value = math.ldexp(1.0 if code else 0.0, code - 1075)
-    else:
-        octave, step = divmod(code - _SUBNORMAL_CODES, 32)
-        value = math.ldexp(0.5 + step / 64, octave - 1021)
-    return like.dtype.type(min(value, np.finfo(like.dtype).max))
+    pattern = (min(code, _INFINITE_CODE) - _FIRST_NORMAL_CODE + 32) << _DROPPED_BITS
+    if code < _FIRST_NORMAL_CODE:
+        pattern = (1 << code) >> 1
+    return like.dtype.type(min(np.int64(pattern).view(np.float64), np.finfo(like.dtype).max))
 
 
-@kernel
+@inlined
 def _largest(x: np.ndarray) -> float:
     """max |x|, or NaN. Bit patterns order as magnitudes do, and an integer maximum vectorises."""
     if x.itemsize == 4:
@@ -65,7 +60,7 @@ def _power_sum(x: np.ndarray, factor: float, p: float) -> float:
     return total
 
 
-@kernel
+@inlined
 def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
     """24 random bits from a 32-bit multiply-xorshift hash, which vectorises."""
     u = np.uint32
@@ -74,7 +69,7 @@ def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
     return np.int32(u(z >> u(8)))
 
 
-@kernel
+@lean_kernel
 def quantize(
     x: np.ndarray,
     block: int,
@@ -94,7 +89,8 @@ def quantize(
             return False
         if size > 0 and norm < math.inf:
             unit = min(max(size, 1e-300), 1e300)
-            relative = _power_sum(part, 1 / unit, norm) ** (1 / norm)
+            relative = _power_sum(part, 1 / unit, norm)
+            relative = relative if norm == 1 else relative ** (1 / norm)
             size = unit * (relative / len(part)) if rule == SIGN else max(size, unit * relative)
         code = _scale_code(min(size, np.float64(limits.max)))
         scales[2 * b], scales[2 * b + 1] = code & 255, code >> 8
@@ -110,19 +106,18 @@ def quantize(
             factor, top = real(levels / np.float64(scale * lift)), real(levels)
             seed = random_bits(key, b)
             counter, salt = np.uint32(seed), np.uint32(seed >> np.uint64(32))
-            for j in range(len(part)):
+            for j in range(len(part) if rule == NEAREST else 0):
+                out[j] = np.int32(np.rint(part[j] * lift * factor))
+            for j in range(len(part) if rule == STOCHASTIC else 0):
                 level = min(abs(part[j]) * lift * factor, top)
                 below = np.int32(level)
                 chance = np.float32(level - real(below)) * np.float32(2**24)
-                threshold = np.float32(_uniform(np.uint32(counter + j), salt))
-                if rule == NEAREST:
-                    threshold = np.float32(2**23)
-                magnitude = np.int32(below + (chance > threshold))
+                magnitude = np.int32(below + (chance > np.float32(_uniform(np.uint32(counter + j), salt))))
                 out[j] = -magnitude if part[j] < 0 else magnitude
     return True
 
 
-@kernel
+@lean_kernel
 def dequantize(
     scales: np.ndarray, symbols: np.ndarray, block: int, levels: int, rule: int, out: np.ndarray
 ) -> None:

@@ -17,8 +17,8 @@ from mpidec.record.meter import Metrics
 from mpidec.record.recorder import Saved
 from mpidec.record.result import Result
 from mpidec.signals import Signals
-from mpidec.transport import Transport, connect
-from mpidec.transport.session import TIMEOUT
+from mpidec.transport.base import Transport
+from mpidec.transport.session import TIMEOUT, connect
 
 
 def solve(

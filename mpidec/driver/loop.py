@@ -115,10 +115,10 @@ class Loop:
         ledger, first = self._recorder.ledger, net.round
         ledger.start_rounds()
         start = perf_counter()
-        for k in range(first, until):
-            net.round = k
-            f.watching = k == until - 1
-            step(state, f, k)
+        for f.watching, rounds in ((False, range(first, until - 1)), (True, [until - 1])):  # noqa: B020
+            for k in rounds:
+                net.round = k
+                step(state, f, k)
         seconds = perf_counter() - start
         ledger.stop_rounds()
         ledger.stepping += seconds

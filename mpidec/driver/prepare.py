@@ -16,13 +16,14 @@ from mpidec.driver.rehearsal import rehearse
 from mpidec.driver.settings import Settings
 from mpidec.errors import InputError, require_integer
 from mpidec.graphs import WEIGHTS, Mixing, mixing
+from mpidec.kernels import first_nonfinite_row
 from mpidec.network import Functions, Network, Placement
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.meter import Meter, Metrics
 from mpidec.record.recorder import Saved
 from mpidec.spec import parameters_of
 from mpidec.state import State
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 #: What must not change between a checkpoint and its continuation.
 _FIXED = "algorithm parameters compressor schedule regularizer agents dimension dtype seed edges".split()  # noqa: SIM905
@@ -113,6 +114,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
     require_agreement(transport, start | {name: str(getattr(settings, name)) for name in ("rounds", "tol")})
 
     transport.activity = lambda: "during set-up" + ("" if f.agent is None else f", in agent {f.agent}")
+    first_nonfinite_row(np.zeros((1, 1)))  # all ranks start Numba at once, and only compiling takes turns
     transport.one_rank_first(lambda: _warm_up(f))
     algorithm, state = configure(algorithm, f, task.check)
     transport.one_rank_first(lambda: rehearse(algorithm, net))

@@ -11,7 +11,7 @@ from mpidec.network import Functions, Network, Placement
 from mpidec.objectives import Smooth
 from mpidec.objectives.regularizers import Penalty
 from mpidec.record.meter import Meter
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 
 def rehearse(algorithm: Any, real: Network) -> None:
@@ -24,7 +24,7 @@ def rehearse(algorithm: Any, real: Network) -> None:
     algorithm = copy.copy(algorithm)
     vars(algorithm).pop("_gains", None)
     object.__setattr__(algorithm, "schedule", None)
-    x0 = np.sin(np.arange(min(real.d, 2**16), dtype=real.dtype) + 1)
+    x0 = np.sin(np.arange(min(real.d, 2**15 + 1), dtype=real.dtype) + 1)
     pair = Mixing(2, np.array([[0, 1]]), np.array([0.5]), 1.0, 1.0)
     net = Network(
         Transport(), Placement(2, 1, real.placement.master), x0, pair, 0, real.regularizer and Penalty()

@@ -15,7 +15,7 @@ from mpidec.jobs.options import Job
 from mpidec.network import Placement
 from mpidec.objectives import REGULARIZERS
 from mpidec.spec import Catalogue, choose
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 _BATCH = 128
 

@@ -12,6 +12,9 @@ from mpidec.errors import InputError
 from mpidec.files import read_lines
 from mpidec.spec import choose, unparse
 
+#: What a launched rank gets in place of a verb.
+AS_RANK = "run-as-rank"
+
 
 def _option(kind: type, text: str, default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"kind": kind, "help": text})

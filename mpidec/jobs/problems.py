@@ -18,7 +18,7 @@ from mpidec.objectives import REGULARIZERS, LeastSquares, Logistic, Softmax
 from mpidec.objectives.regularizers import Penalty
 from mpidec.record.meter import Metrics
 from mpidec.spec import Catalogue
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from mpidec.driver.prepare import Task
 from mpidec.errors import InputError
 from mpidec.network import Functions, Network, Placement
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 _STEPS = 50_000
 

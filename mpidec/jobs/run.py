@@ -22,7 +22,8 @@ from mpidec.jobs.reference import reference_solution
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.result import Result
 from mpidec.spec import choose, parse, unparse
-from mpidec.transport import Transport, connect
+from mpidec.transport.base import Transport
+from mpidec.transport.session import connect
 
 
 def run(**options: Any) -> Result:

@@ -15,7 +15,7 @@ from mpidec.errors import InputError
 from mpidec.jobs.options import Job
 from mpidec.network import Placement
 from mpidec.spec import choose
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpidec import keys
 from mpidec.errors import InputError
-from mpidec.kernels import combine, first_nonfinite_row
+from mpidec.kernels import combine
 from mpidec.network.constants import Constants
 from mpidec.network.network import Network
 from mpidec.objectives.smooth import Smooth
@@ -37,13 +37,18 @@ class Functions:
         self.subgradient = np.zeros((0, 0))
         if net.regularized:
             self.subgradient = np.zeros((1 if net.placement.master else len(net.local), net.d), net.dtype)
+        self._lends = len(net.local) == 1 and net.d > 500
         self._parts: dict[int, Any] = {}
         self._x: np.ndarray | None = None
         self._out: np.ndarray | None = None
         self._calls: list[tuple[int, Callable[..., Any], np.ndarray, np.ndarray]] = []
 
-    def grad(self, x: np.ndarray, out: np.ndarray) -> None:
-        """Each agent's gradient, or this round's stochastic gradient, at its row of ``x`` or the only one."""
+    def grad(self, x: np.ndarray, out: np.ndarray, borrow: bool = False) -> np.ndarray:
+        """Each agent's gradient, or this round's stochastic gradient, at its row of ``x`` or the only one.
+
+        They are written into ``out``. With ``borrow``, the result may instead be the array that a user's
+        function returned, which saves copying a long vector; it is only to be read, and at once.
+        """
         start = perf_counter()
         if x is not self._x or out is not self._out:
             self._x, self._out = x, out
@@ -52,12 +57,15 @@ class Functions:
                 for i, (agent, f) in enumerate(zip(self.net.local, self.objectives, strict=True))
             ]
         for self.agent, call, row, gradient in self._calls:  # noqa: B020
-            if (returned := call(row)) is not None:
+            if (returned := call(row)) is None:
+                continue
+            if borrow and self._lends and type(returned) is np.ndarray and returned.dtype == out.dtype:
+                out = returned[np.newaxis]
+            else:
                 gradient[...] = returned
         self.agent = None
-        if (bad := first_nonfinite_row(out)) >= 0:
-            self.net.note_nonfinite(self.net.local[bad])
         self.seconds += perf_counter() - start
+        return out
 
     def _gradient_of(self, f: Any, agent: int) -> Callable[[np.ndarray], Any]:
         """A function of x that returns the gradient, or writes it in place and returns None."""

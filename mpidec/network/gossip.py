@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpidec.codecs.base import FRAME, Identity
-from mpidec.kernels import kernel
+from mpidec.kernels import lean_kernel, of_row
 from mpidec.network.ports import Inbox, Outbox, cut
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: An uncompressed vector is cut only to stay within MPI's 32-bit counts.
 _PLAIN_LENGTH = 2**26
+#: Coordinates that are mixed at a time, within the fastest cache.
+_STRETCH = 512
 
 
 class Neighbourhood:
@@ -50,42 +52,56 @@ class Gossip:
 
     def __init__(self, net: "Network", codec: Any, mixing: "Mixing") -> None:
         near, tag = net.neighbourhood, net.new_tag()
-        self._transport, self._own = net.transport, len(net.local)
-        self._graph = near.starts, near.rows, mixing.weights[near.edge].astype(net.dtype)
-        self._halo = np.empty((len(near.halo), net.d), net.dtype)
+        self._net, self._own = net, len(net.local)
+        self._graph = np.concatenate([near.starts + len(near.starts), near.rows])
+        self._weights = np.concatenate([np.zeros(len(near.starts)), mixing.weights[near.edge]]).astype(
+            net.dtype
+        )
+        # The row after the halo is scratch space for sums.
+        self._space = np.empty((len(near.halo) + 1, net.d), net.dtype)
+        self._halo = self._space[:-1]
         self._plain = isinstance(codec, Identity)
         sources = [net.placement.owner(agent) for agent in near.halo]
+        length = _PLAIN_LENGTH if self._plain else FRAME
         self._parts = [
             (
                 columns,
                 Outbox(net, codec, columns, net.local, near.ranks, tag, f"gossip{tag}"),
                 Inbox(net, codec, columns, sources, tag, self._halo[:, columns]),
             )
-            for columns in cut(
-                net.d, getattr(codec, "block", None), 1, _PLAIN_LENGTH if self._plain else FRAME
-            )
+            for columns in cut(net.d, getattr(codec, "block", None), 1, length)
         ]
-        self._v = self._halo
+        _, self._outbox, self._inbox = self._parts[-1]
+        self._simple = self._plain and len(self._parts) == 1
+        self._v, self._wait = self._halo, net.transport.wait
+        self._requests: list[Any] = []
 
     def start(self, v: np.ndarray) -> None:
         """Start sending each agent's row. ``v`` becomes Q(v), and must not change before ``finish``."""
-        self._v, parts = v, self._parts
-        if len(parts) == 1:
-            _, outbox, inbox = parts[0]
-            outbox.send(v)
-            inbox.post()
+        self._v = v
+        if self._simple:
+            self._requests = self._outbox.send(v, self._inbox.receives)
             return
-        for _, _, inbox in parts:
+        for _, _, inbox in self._parts:
             inbox.post()
-        for columns, outbox, _ in parts:
+        for columns, outbox, _ in self._parts:
             outbox.send(v[:, columns])
-            self._transport.poll()
+            self._net.transport.poll()
 
     def finish(self, out: np.ndarray) -> None:
         """Wait for the neighbours' rows, and write D(v) into ``out``, which must not be ``v``."""
-        self._receive(self._halo)
-        starts, rows, weights = self._graph
-        _difference(starts, rows, weights, self._v, self._halo, out)
+        if out is not self._v:  # which the kernel refuses
+            out.fill(0)
+        self.apply(out, 1.0)
+
+    def apply(self, y: Any, c: Any, x: Any = None, b: Any = 0.0) -> None:
+        """A fused ``finish``: set ``y += c D(v)`` and ``x = v + b D(v)``. Either may be None, and not ``v``."""
+        if self._simple:
+            self._wait(self._requests, None, True)
+        else:
+            self._receive(self._halo)
+        if (bad := _mix(self._graph, self._weights, self._v, self._space, y, c, x, b)) >= 0:
+            self._net.note_nonfinite(self._net.local[bad])
 
     def share(self, q: np.ndarray) -> None:
         """For an array that has halo rows: compress and send the own rows, and receive the others."""
@@ -94,12 +110,15 @@ class Gossip:
 
     def difference(self, v: np.ndarray, out: np.ndarray) -> None:
         """D(v) for an array that has halo rows. Nothing is sent."""
-        _difference(*self._graph, v[: self._own], v[self._own :], out)
+        self._halo[...] = v[self._own :]
+        out.fill(0)
+        _mix(self._graph, self._weights, v[: self._own], self._space, out, 1.0, None, 0.0)
 
     def _receive(self, halo: np.ndarray) -> None:
-        last = self._parts[-1][2]
-        for columns, _, inbox in self._parts:
-            inbox.wait(inbox is last)
+        if self._simple:
+            self._wait(self._requests, None, True)
+        for columns, _, inbox in () if self._simple else self._parts:
+            inbox.wait(inbox is self._inbox)
             if not self._plain:
                 for i, row in enumerate(halo):
                     inbox.read(i, row[columns])
@@ -107,31 +126,46 @@ class Gossip:
             halo[...] = self._halo
 
 
-@kernel
-def _difference(
-    starts: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    v: np.ndarray,
-    halo: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    own, d = v.shape
-    if (
-        out.shape != v.shape
-        or own != len(starts) - 1
-        or d != halo.shape[1]
-        or out.ctypes.data == v.ctypes.data
-    ):
-        raise ValueError("the difference needs an array of its own, with a row for each local agent")
+@lean_kernel
+def _require_apart(out: np.ndarray, v: np.ndarray) -> None:
+    if out.shape != v.shape or out.ctypes.data == v.ctypes.data:
+        raise ValueError("D(v) needs an array of its own, with a row for each local agent")
+
+
+@lean_kernel
+def _mix(
+    graph: np.ndarray, weights: np.ndarray, v: np.ndarray, space: np.ndarray, y: Any, c: Any, x: Any, b: Any
+) -> int:
+    """Returns the first row of ``v`` that is not finite, or -1.
+
+    Entries ``graph[i]`` up to ``graph[i + 1]`` of ``graph`` and ``weights`` describe agent i's edges. Few
+    arrays are passed, because for short vectors each costs as much as the arithmetic.
+    """
+    (own, d), real, first_bad = v.shape, v.dtype.type, -1
+    if y is not None:
+        _require_apart(y, v)
+    if x is not None:
+        _require_apart(x, v)
     for i in range(own):
-        if starts[i] == starts[i + 1]:
-            out[i] = 0
-        for p in range(starts[i], starts[i + 1]):
-            other, w = v[rows[p]] if rows[p] < own else halo[rows[p] - own], weights[p]
-            if p == starts[i]:
-                for j in range(d):
-                    out[i, j] = w * (v[i, j] - other[j])
-            else:
-                for j in range(d):
-                    out[i, j] += w * (v[i, j] - other[j])
+        ci, bi, bad = real(of_row(c, i)), real(of_row(b, i)), False
+        for start in range(0, d, _STRETCH):
+            stop = min(start + _STRETCH, d)
+            mine, m = v[i, start:stop], space[-1, : stop - start]
+            for j in range(len(m)):
+                m[j] = 0
+                bad |= mine[j] - mine[j] != 0
+            for p in range(graph[i], graph[i + 1]):
+                other = v[graph[p], start:stop] if graph[p] < own else space[graph[p] - own, start:stop]
+                w = weights[p]
+                for j in range(len(m)):
+                    m[j] += w * (mine[j] - other[j])
+            if y is not None:
+                yi = y[i, start:stop]
+                for j in range(len(m)):
+                    yi[j] += ci * m[j]
+            if x is not None:
+                xi = x[i, start:stop]
+                for j in range(len(m)):
+                    xi[j] = mine[j] + bi * m[j]
+        first_bad = i if bad and first_bad < 0 else first_bad
+    return first_bad

@@ -15,7 +15,7 @@ from mpidec.network.gossip import Gossip, Neighbourhood
 from mpidec.network.placement import Placement
 from mpidec.network.ports import Outbox
 from mpidec.network.star import Broadcast, Upload
-from mpidec.transport import Transport
+from mpidec.transport.base import Transport
 
 if TYPE_CHECKING:
     from mpidec.graphs import Mixing

@@ -10,7 +10,7 @@ import numpy as np
 from mpidec import keys, limits
 from mpidec.codecs.base import FRAME, Identity, compress
 from mpidec.errors import InputError, NonFiniteError
-from mpidec.transport import Lane
+from mpidec.transport.base import Lane, Messages
 
 if TYPE_CHECKING:
     from mpidec.network.network import Network
@@ -57,7 +57,7 @@ class Outbox:
         stream: str,
     ) -> None:
         self.senders, self.width, self.messages = senders, columns.stop - columns.start, 0
-        self._net, self._codec, self._send = net, codec, net.transport.send
+        self._net, self._codec, self._start = net, codec, net.transport.start
         self._lanes = [[net.transport.lane_to(rank, tag) for rank in row] for row in ranks]
         self._encoded = [0] * len(senders)
         self._plain = isinstance(codec, Identity)
@@ -77,15 +77,13 @@ class Outbox:
             return [self.messages * self.width * self._net.dtype.itemsize] * len(self.senders)
         return self._encoded
 
-    def send(self, v: np.ndarray) -> None:
-        """Start sending ``v``, which has a row per sender and becomes Q(v)."""
+    def send(self, v: np.ndarray, receives: Messages = ()) -> list[Any]:
+        """Start sending ``v``, which has a row per sender and becomes Q(v). Returns the ``receives``' requests."""
         self.messages += 1
         if self._plain:
             if v is not self._bound:
                 self._bind(v)
-            for lane, buffer in self._direct:
-                self._send(lane, buffer)
-            return
+            return self._start(self._direct, receives)
         net = self._net
         self._require_fit(v)
         self._use = net.round, self._use[1] + 1 if self._use[0] == net.round else 0
@@ -100,8 +98,9 @@ class Outbox:
                 size = compress(self._codec, row, space, key)
             net.codec_seconds += perf_counter() - start
             self._encoded[i] += size
-            for lane in self._lanes[i]:
-                self._send(lane, net.transport.buffer(space[:size]))
+            message = net.transport.buffer(space[:size])
+            self._start([(lane, message) for lane in self._lanes[i]], ())
+        return self._start((), receives)
 
     def _require_fit(self, v: np.ndarray) -> None:
         shape, dtype = (len(self.senders), self.width), self._net.dtype
@@ -138,7 +137,7 @@ class Inbox:
         elif landing is None:
             landing = np.empty((len(ranks), columns.stop - columns.start), net.dtype)
         self._rows = list(landing)
-        self._posts = [
+        self.receives = [
             (Lane(r, tag), net.transport.buffer(row)) for r, row in zip(ranks, landing, strict=True)
         ]
         self._sizes: list[int] | None = None if self.plain else []
@@ -146,9 +145,7 @@ class Inbox:
 
     def post(self) -> None:
         """Be ready for this round's messages."""
-        self._requests = requests = []
-        for lane, buffer in self._posts:
-            requests.append(self._transport.receive(lane, buffer))
+        self._requests = self._transport.start((), self.receives)
 
     def arrived(self) -> bool:
         """Whether they are here."""

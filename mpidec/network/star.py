@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpidec.kernels import first_nonfinite_row
 from mpidec.network.ports import MASTER, Inbox, Outbox
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Upload:
         """Start sending each worker's row. ``v`` becomes Q(v), and must not change in this round."""
         self._v = v
         self._outbox.send(v)
+        if self._inbox.plain and (bad := first_nonfinite_row(v)) >= 0:  # a codec notices that itself
+            self._net.note_nonfinite(self._net.local[bad])
 
     def finish(self, out: np.ndarray) -> None:
         """On the master: wait, and write the mean into the one row of ``out``. Sums run in agent order."""

@@ -18,7 +18,8 @@ from mpidec.record.file import ResultFile, running_writer
 from mpidec.record.ledger import Ledger, Tables
 from mpidec.record.result import Result, opened, read_attributes, read_tables, write_contents
 from mpidec.state import State
-from mpidec.transport import Transport, library
+from mpidec.transport import library
+from mpidec.transport.base import Transport
 from mpidec.transport.threads import blas_threads
 
 #: Entries of a record that are not scalars of the history.

@@ -4,12 +4,18 @@ The sum of the agents' sketches is the sketch of their sum, and a sketch's norm 
 a standard deviation of 7%. Short vectors are their own sketch.
 """
 
+import hashlib
+
 import numpy as np
 
-from mpidec.kernels import kernel, random_bits, reordering_kernel
+from mpidec.kernels import random_bits, reordering_kernel
 
 EXACT_DIMENSION = 256
-_REPEATS, _BUCKETS = 3, 32
+_REPEATS, _BUCKETS, _RUN, _WINDOWS = 3, 32, 256, 1024
+#: A run's signs are a random window of one of these rows. They are part of the file format.
+_SIGNS = np.outer(
+    [1, -1], np.unpackbits(np.frombuffer(hashlib.shake_128(b"mpidec").digest(160), np.uint8)) * 2.0 - 1
+)
 
 
 def width(d: int) -> int:
@@ -22,36 +28,24 @@ def sketch(x: np.ndarray, out: np.ndarray) -> np.ndarray:
     if len(x) <= EXACT_DIMENSION:
         out += x
     else:
-        _count_sketch(x, out)
+        _count_sketch(x, _SIGNS, np.zeros((_REPEATS, 2 * _RUN)), out)
     return out
 
 
-@kernel
-def _count_sketch(x: np.ndarray, out: np.ndarray) -> None:
-    """Each run of 32 coordinates gets random signs and a random rotation, and is added to 32 buckets."""
-    by_rotation = np.zeros((_REPEATS, _BUCKETS, _BUCKETS))
-    last = np.zeros(_BUCKETS, x.dtype)
-    for run in range((len(x) + _BUCKETS - 1) // _BUCKETS):
-        part = x[run * _BUCKETS : (run + 1) * _BUCKETS]
-        for j in range(len(part) if len(part) < _BUCKETS else 0):
-            last[j] = part[j]
-        for repeat in range(_REPEATS):
-            bits = random_bits(repeat, run)
-            _add_signed(
-                by_rotation[repeat, bits >> np.uint64(59)], part if len(part) == _BUCKETS else last, bits
-            )
-    for repeat in range(_REPEATS):
-        for rotation in range(_BUCKETS):
-            for j in range(_BUCKETS):
-                out[repeat * _BUCKETS + (j + rotation) % _BUCKETS] += (
-                    by_rotation[repeat, rotation, j] / _REPEATS**0.5
-                )
-
-
 @reordering_kernel
-def _add_signed(sums: np.ndarray, part: np.ndarray, bits: np.uint64) -> None:
-    for j in range(len(sums)):
-        sums[j] += -part[j] if bits >> np.uint64(j) & np.uint64(1) else part[j]
+def _count_sketch(x: np.ndarray, signs: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
+    """Each run of coordinates gets random signs and a random shift; shifted places have random buckets."""
+    for run in range((len(x) + _RUN - 1) // _RUN):
+        part = x[run * _RUN : (run + 1) * _RUN]
+        for repeat in range(_REPEATS):
+            bits = np.int64(random_bits(repeat, run) >> np.uint64(1))
+            row, sign = sums[repeat, bits % _RUN :], signs[bits >> 62, (bits >> 32) % _WINDOWS :]
+            for j in range(len(part)):
+                row[j] += sign[j] * part[j]
+    for repeat in range(_REPEATS):
+        for place in range(2 * _RUN):
+            bucket = np.int64(random_bits(_REPEATS + repeat, place) % np.uint64(_BUCKETS))
+            out[repeat * _BUCKETS + bucket] += sums[repeat, place] / _REPEATS**0.5
 
 
 @reordering_kernel

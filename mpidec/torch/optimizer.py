@@ -26,8 +26,7 @@ from mpidec.torch import flat
 from mpidec.torch.defaults import for_networks
 from mpidec.torch.exchange import GradientExchange, ModelExchange, StatisticsBroadcast
 from mpidec.torch.journal import Journal
-from mpidec.transport import connect
-from mpidec.transport.session import TIMEOUT
+from mpidec.transport.session import TIMEOUT, connect
 
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 

@@ -23,6 +23,9 @@ class Lane:
     messages: int = 0
 
 
+Messages = Sequence[tuple[Lane, Any]]
+
+
 class Transport:
     """Point-to-point messages for the algorithm, and collectives for all else.
 
@@ -60,16 +63,15 @@ class Transport:
         return self.lanes[-1]
 
     def buffer(self, array: np.ndarray) -> Any:
-        """The contiguous ``array`` as bytes, in the form that ``send`` and ``receive`` take."""
+        """The contiguous ``array`` as bytes, in the form that ``start`` takes."""
         return array.data.cast("B")
 
-    def send(self, lane: Lane, buffer: Any) -> None:
-        """Start sending. The buffer must stay as it is until a ``wait`` that flushes."""
-        raise LookupError("a lone process has no peer")
+    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+        """Start messages, and return the requests of the receives. A lone process has none.
 
-    def receive(self, lane: Lane, buffer: Any) -> Any:
-        """Start receiving, and return the request."""
-        raise LookupError("a lone process has no peer")
+        A buffer that is sent must stay as it is until a ``wait`` that flushes.
+        """
+        return []
 
     def poll(self) -> None:
         """Let started messages move: outside MPI calls, large ones stall."""

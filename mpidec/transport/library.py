@@ -1,7 +1,10 @@
 """Finding out whether this process is a rank, and loading the MPI library if it is."""
 
+import functools
 import os
+import re
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +75,29 @@ def version(MPI: Any) -> str:
     return f"{name} {'.'.join(map(str, number))}"
 
 
+@functools.cache
 def loaded_path() -> Path | None:
     """The file of the MPI library that this process has loaded, on Linux."""
     maps = Path("/proc/self/maps")
-    files = (Path(line.split(None, 5)[-1]) for line in maps.read_text().splitlines()) if maps.exists() else ()
-    return next((file for file in files if file.name.startswith(("libmpi.", "libmpich."))), None)
+    found = re.search(r" (/.*/libmpi(ch)?\.so.*)", maps.read_text()) if maps.exists() else None
+    return Path(found[1]) if found else None
+
+
+def exit_together(code: int) -> None:
+    """Leave with ``code`` on every rank, but not before rank 0 has printed why.
+
+    A launcher kills the other ranks as soon as one of them exits with a failure.
+    """
+    sys.stdout.flush()
+    sys.stderr.flush()
+    MPI = sys.modules.get("mpi4py.MPI")
+    if MPI and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
+        request, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + 10
+        while not request.Test():
+            if time.monotonic() > deadline:
+                MPI.COMM_WORLD.Abort(code)
+            time.sleep(0.001)
+        MPI.Finalize()
+    elif is_rank() and launched_rank():
+        time.sleep(2)
+    os._exit(code)

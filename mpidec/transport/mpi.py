@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpidec.transport import library
-from mpidec.transport.base import Lane, Transport
+from mpidec.transport.base import Messages, Transport
 from mpidec.transport.tcp import TcpWitness
 from mpidec.transport.threads import machine_id, usable_cores
 from mpidec.transport.watchdog import Watchdog
@@ -57,13 +57,15 @@ class MpiTransport(Transport):
     def buffer(self, array: np.ndarray) -> Any:
         return self.MPI.buffer(array)
 
-    def send(self, lane: Lane, buffer: Any) -> None:
-        self._sends.append(self._isend(buffer, lane.peer, lane.tag))
-        lane.bytes += len(buffer)
-        lane.messages += 1
-
-    def receive(self, lane: Lane, buffer: Any) -> Any:
-        return self._irecv(buffer, lane.peer, lane.tag)
+    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+        for lane, buffer in sends:
+            self._sends.append(self._isend(buffer, lane.peer, lane.tag))
+            lane.bytes += len(buffer)
+            lane.messages += 1
+        requests = []
+        for lane, buffer in receives:  # a comprehension would cost a call
+            requests.append(self._irecv(buffer, lane.peer, lane.tag))
+        return requests
 
     def poll(self) -> None:
         if self._sends and self.MPI.Request.Testall(self._sends):
@@ -74,14 +76,14 @@ class MpiTransport(Transport):
 
     def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
         self.waiting_since = start = perf_counter()
-        count = len(requests)
-        if flush:
-            requests, self._sends = requests + self._sends, []
+        pending = requests + self._sends if flush else requests
         if sizes is None:
-            self._wait_all(requests)
+            self._wait_all(pending)
         else:
-            self._wait_all(requests, self._statuses)
-            sizes[:] = [status.count for status in self._statuses[:count]]
+            self._wait_all(pending, self._statuses)
+            sizes[:] = [status.count for status in self._statuses[: len(requests)]]
+        if flush:
+            self._sends.clear()
         self.waiting_since = 0.0
         self.waited += perf_counter() - start
 

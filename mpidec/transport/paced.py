@@ -7,7 +7,7 @@ from collections import deque
 from time import perf_counter
 from typing import Any
 
-from mpidec.transport.base import Lane
+from mpidec.transport.base import Lane, Messages
 from mpidec.transport.mpi import MpiTransport
 
 #: The share of an Ethernet frame that TCP's payload fills.
@@ -32,18 +32,18 @@ class PacedTransport(MpiTransport):
         self._posted: list[Any] = []
         self._arrived: dict[int, tuple[float, int]] = {}
 
-    def send(self, lane: Lane, buffer: Any) -> None:
-        self._uplink_free = max(self._uplink_free, perf_counter()) + len(buffer) * self._seconds_per_byte
-        self._outgoing.append((self._uplink_free, lane, buffer))
-
-    def receive(self, lane: Lane, buffer: Any) -> Any:
-        self._posted.append(super().receive(lane, buffer))
-        return self._posted[-1]
+    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+        for lane, buffer in sends:
+            self._uplink_free = max(self._uplink_free, perf_counter()) + len(buffer) * self._seconds_per_byte
+            self._outgoing.append((self._uplink_free, lane, buffer))
+        requests = super().start((), receives)
+        self._posted += requests
+        return requests
 
     def poll(self) -> None:
         now = perf_counter()
         while self._outgoing and self._outgoing[0][0] <= now:
-            super().send(*self._outgoing.popleft()[1:])
+            super().start([self._outgoing.popleft()[1:]], ())
         super().poll()
         if done := self.MPI.Request.Testsome(self._posted, self._statuses):
             for index, status in zip(done, self._statuses, strict=False):

@@ -1,7 +1,6 @@
 """Opening a transport, and making sure that a failure on one rank ends all of them."""
 
 import contextlib
-import os
 import sys
 import time
 import traceback
@@ -85,7 +84,7 @@ def _end_job_on_uncaught_exception() -> None:
         if getattr(error, "shared", False):
             if library.launched_rank() == 0:
                 previous(kind, error, trace)
-            exit_together(2 if isinstance(error, InputError) else 1)
+            library.exit_together(2 if isinstance(error, InputError) else 1)
         previous(kind, error, trace)
         if MPI and MPI.Is_initialized() and not MPI.Is_finalized():
             sys.stderr.flush()
@@ -93,23 +92,3 @@ def _end_job_on_uncaught_exception() -> None:
             MPI.COMM_WORLD.Abort(1)
 
     sys.excepthook = hook
-
-
-def exit_together(code: int) -> None:
-    """Leave with ``code`` on every rank, but not before rank 0 has printed why.
-
-    A launcher kills the other ranks as soon as one of them exits with a failure.
-    """
-    sys.stdout.flush()
-    sys.stderr.flush()
-    MPI = sys.modules.get("mpi4py.MPI")
-    if MPI and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
-        request, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + 10
-        while not request.Test():
-            if time.monotonic() > deadline:
-                MPI.COMM_WORLD.Abort(code)
-            time.sleep(0.001)
-        MPI.Finalize()
-    elif library.is_rank() and library.launched_rank():
-        time.sleep(2)
-    os._exit(code)

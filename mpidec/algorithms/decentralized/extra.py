@@ -38,8 +38,8 @@ class EXTRA(Decentralized):
     def step(self, s: State, f: Functions, k: int) -> None:
         alpha = self.stepsize_in(k)
         s.gossip.start(s.x)
-        f.grad(s.x, s.g)  # while x is in flight
+        g = f.grad(s.x, s.g, True)  # while x is in flight
         s.gossip.finish(s.m)
-        combine(s.x, (1.0, s.x), (-1.0, s.m), (-alpha, s.g), (-alpha, s.y))
+        combine(s.x, (1.0, s.x), (-1.0, s.m), (-alpha, g), (-alpha, s.y))
         f.prox(s.x, alpha)
         combine(s.y, (1.0, s.y), (0.5 / alpha, s.m))

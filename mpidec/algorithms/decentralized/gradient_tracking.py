@@ -16,7 +16,8 @@ class GradientTracking(Decentralized):
         x <- W (x - alpha s)
         s <- W (s + g_new - g)
 
-    The tracker s starts at the gradient. It is kept as y = s - g, which does not drift. The default
+    The tracker s starts at the gradient. It is rebuilt each round from y = s - g, which does not drift.
+    The default
     stepsize is 0.5/L, with W rescaled if it has eigenvalues below -1/3. Two vectors per edge and round.
     """
 
@@ -34,25 +35,16 @@ class GradientTracking(Decentralized):
         return method._defaults(stepsize=lambda: method._share_of_bound(0.25, f, net))
 
     def init(self, net: Network) -> State:
-        return State(
-            x=net.x0(),
-            y=net.zeros(),
-            g=net.zeros(),
-            u=net.scratch(),
-            m=net.scratch(),
-            gossip=net.gossip(lambda_min=self.lambda_min),
-        )
+        gossip = net.gossip(lambda_min=self.lambda_min)
+        return State(x=net.x0(), s=net.zeros(), y=net.zeros(), u=net.scratch(), gossip=gossip)
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        alpha = self.stepsize_in(k)
+        x, tracker, y, u, gossip = s.x, s.s, s.y, s.u, s.gossip
         if k == 0:
-            f.grad(s.x, s.g)
-        combine(s.u, (1.0, s.x), (-alpha, s.g), (-alpha, s.y))
-        s.gossip.start(s.u)
-        s.gossip.finish(s.m)
-        combine(s.x, (1.0, s.u), (-1.0, s.m))
-        f.grad(s.x, s.g)
-        combine(s.u, (1.0, s.y), (1.0, s.g))
-        s.gossip.start(s.u)
-        s.gossip.finish(s.m)
-        combine(s.y, (1.0, s.y), (-1.0, s.m))
+            f.grad(x, tracker)
+        combine(u, (1.0, x), (-self.stepsize_in(k), tracker))
+        gossip.start(u)
+        gossip.apply(None, 0.0, x, -1.0)  # x = W u
+        combine(u, (1.0, f.grad(x, u, True)), (1.0, y))
+        gossip.start(u)
+        gossip.apply(y, -1.0, tracker, -1.0)  # y -= D(u), and s = W u

@@ -69,7 +69,7 @@ class NIDS(Decentralized):
             x=net.x0(),
             y=net.zeros(),
             z=net.x0() if net.regularized else None,
-            g=net.scratch(),
+            m=net.scratch() if net.regularized else None,
             u=net.scratch(),
             gossip=net.gossip(lambda_min=self.lambda_min),
             gain=gain,
@@ -77,20 +77,21 @@ class NIDS(Decentralized):
         )
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        x, y, z, u, m, gossip = s.x, s.y, s.z, s.u, s.g, s.gossip
+        x, y, z, u = s.x, s.y, s.z, s.u
         base = self.stepsize_in(k)
         alpha, c = base * s.gain, s.coupling / (2 * base)  # with one stepsize for all, c = 1 / (2 alpha)
-        f.grad(x, s.g)
-        combine(u, (1.0, x), (-alpha, s.g), (-alpha, y))
-        if z is not None:  # otherwise z = x
-            combine(z, (-1.0, z), (1.0, x), (1.0, u))
-        gossip.start(u if z is None else z)
-        gossip.finish(m)
-        combine(y, (1.0, y), (c, m))
-        combine(x, (1.0, u), (-alpha * c, m))
-        if z is not None:
-            z[...] = x
-            f.prox(x, alpha)
+        combine(u, (-alpha, f.grad(x, u, True)), (-alpha, y), (1.0, x))
+        if z is None:  # without a prox, z = x
+            s.gossip.start(u)
+            s.gossip.apply(y, c, x, -alpha * c)  # y += c m, and x = u - m / 2
+            return
+        combine(z, (-1.0, z), (1.0, x), (1.0, u))
+        s.gossip.start(z)
+        s.gossip.finish(s.m)
+        combine(y, (1.0, y), (c, s.m))
+        combine(z, (1.0, u), (-alpha * c, s.m))
+        s.x = z
+        f.prox(x, alpha)
 
 
 def _fastest_relaxation(chi: float) -> float:
