@@ -41,9 +41,7 @@ def sign(x):
 
 
 def from_sign(out, scales, negative):
-    np.multiply(
-        (1 - 2 * np.unpackbits(negative).view(np.int8)).reshape(-1, 256), scales, out=out.reshape(-1, 256)
-    )
+    np.multiply((1 - 2 * np.unpackbits(negative).view(np.int8)).reshape(-1, 256), scales, out=out.reshape(-1, 256))
 
 
 def rounded(x):

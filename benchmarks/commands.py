@@ -66,7 +66,8 @@ def a9a(out):
     x = on_ranks(2, disropt_a9a, stepsize, rounds)
     theirs = time.perf_counter() - start
     errors = [np.linalg.norm(found - solution) / np.linalg.norm(solution) for found in (load(out).x, x)]
-    detail = f"{ours:.2f} s against {theirs:.1f} ({load(out).rounds} and {rounds} rounds; errors {errors[0]:.0e}, {errors[1]:.0e})"
+    detail = f"{ours:.2f} s against {theirs:.1f} "
+    detail += f"({load(out).rounds} and {rounds} rounds; errors {errors[0]:.0e}, {errors[1]:.0e})"
     report("a9a to error 1e-8 on 2 ranks, over DISROPT", theirs / ours, detail, least=10)
 
 
@@ -76,10 +77,7 @@ def main():
         small = [*MPIDEC, "run", "-n", 4, "--data", "synthetic", "--out", out, "--force"]
         ours, bare = best_of(5, lambda: run(small), lambda: four_ranks(sys.executable, "-c", BARE))
         report(
-            "a small 4-rank run, of a bare program's start",
-            ours / bare,
-            f"{ours:.2f} s against {bare:.2f}",
-            most=1.5,
+            "a small 4-rank run, of a bare program's start", ours / bare, f"{ours:.2f} s against {bare:.2f}", most=1.5
         )
         for arguments, limit in ((["--help"], 0.3), (["show", out], 0.6)):
             (seconds,) = best_of(5, lambda arguments=arguments: run([*MPIDEC, *arguments]))

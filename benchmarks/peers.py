@@ -39,8 +39,5 @@ def tvopt_nids(gradients, d, adjacency, stepsize, rounds):
         def gradient(self, x):
             return self._grad(x[:, 0])[:, None]
 
-    problem = {
-        "f": costs.SeparableCost([Cost(grad) for grad in gradients]),
-        "network": networks.Network(adjacency),
-    }
+    problem = {"f": costs.SeparableCost([Cost(grad) for grad in gradients]), "network": networks.Network(adjacency)}
     return distributed_solvers.nids(problem, stepsize, num_iter=rounds)[:, 0].mean(axis=1)

@@ -55,9 +55,7 @@ def two_ranks(d, rounds):
 
     tasks = floor, by_hand, ours(md.NIDS), ours(md.GradientTracking)
     times = best_of(4, *tasks, lambda: peers.disropt_tracking(f.grad, d, step, rounds // 10))
-    return [
-        1e6 * seconds / count for seconds, count in zip(times, [rounds] * 4 + [rounds // 10], strict=True)
-    ]
+    return [1e6 * seconds / count for seconds, count in zip(times, [rounds] * 4 + [rounds // 10], strict=True)]
 
 
 def one_process(d=50, rounds=20_000):
@@ -65,17 +63,13 @@ def one_process(d=50, rounds=20_000):
     built_in = [md.Logistic(*rows(i, d), l2=L2) for i in range(10)]
 
     def ours(objectives):
-        return md.solve(
-            objectives.__getitem__, np.zeros(d), md.NIDS(1.0), graph=graph, rounds=rounds, tol=0
-        ).x
+        return md.solve(objectives.__getitem__, np.zeros(d), md.NIDS(1.0), graph=graph, rounds=rounds, tol=0).x
 
     def theirs():
         return peers.tvopt_nids([f.grad for f in functions], d, nx.to_numpy_array(graph), 1.0, rounds)
 
     np.testing.assert_allclose(theirs(), ours(built_in), atol=1e-6)
-    user, fused, tvopt = (
-        1e6 * t / rounds for t in best_of(3, lambda: ours(functions), lambda: ours(built_in), theirs)
-    )
+    user, fused, tvopt = (1e6 * t / rounds for t in best_of(3, lambda: ours(functions), lambda: ours(built_in), theirs))
     report(
         "10 agents in one process, user's gradient, over tvopt",
         tvopt / user,
@@ -94,10 +88,6 @@ def main():
         floor, by_hand, nids, tracking, disropt = on_ranks(2, two_ranks, d, rounds)
         detail = f"{tracking:.1f} µs against {disropt:.1f}"
         report(f"gradient tracking, d = {d}, over DISROPT", disropt / tracking, detail, least=over_disropt)
-        report(
-            f"NIDS, d = {d}, of the floor", nids / floor, f"{nids:.1f} µs against {floor:.1f}", most=of_floor
-        )
-        report(
-            f"NIDS, d = {d}, over a hand-written loop", by_hand / nids, f"against {by_hand:.1f} µs", least=1
-        )
+        report(f"NIDS, d = {d}, of the floor", nids / floor, f"{nids:.1f} µs against {floor:.1f}", most=of_floor)
+        report(f"NIDS, d = {d}, over a hand-written loop", by_hand / nids, f"against {by_hand:.1f} µs", least=1)
     one_process()

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from mpidec.objectives import *  # noqa: F403
     from mpidec.record.result import Result, load  # noqa: F401
     from mpidec.state import State  # noqa: F401
+    from mpidec.transport.library import rank  # noqa: F401
 
 _MODULES = {
-    "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO "
-    "DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
+    "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
     "driver": "solve",
     "errors": "InputError",
     "graphs": "mixing_matrix",
@@ -31,6 +31,7 @@ _MODULES = {
     "objectives": "Smooth LeastSquares Logistic Softmax L1 ElasticNet Box NonNegative Prox",
     "record.result": "Result load",
     "state": "State",
+    "transport.library": "rank",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 _PACKAGES = ("algorithms", "codecs", "graphs", "objectives", "sme")

@@ -27,7 +27,8 @@ def extreme_eigenvalues(
     v = np.random.default_rng(0).standard_normal(d)
     v /= np.sqrt((v * v).sum())
     before, beta = np.zeros(d), 0.0
-    diagonal, off_diagonal = [], []
+    diagonal: list[float] = []
+    off_diagonal: list[float] = []
     ends, check = np.full(2, np.inf), 4
     while True:
         w = apply(v) - beta * before

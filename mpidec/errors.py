@@ -38,9 +38,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}")
 
 
-def require_number(
-    name: str, value: object, low: float = 0.0, high: float = math.inf, *, above: bool = False
-) -> None:
+def require_number(name: str, value: object, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> None:
     """Require a finite number in [low, high], or in (low, high] with ``above``. None passes."""
     if value is None:
         return

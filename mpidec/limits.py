@@ -31,8 +31,7 @@ def require_memory(needed: float, what: str) -> None:
     """Refuse ``what`` if it needs more bytes than this host has."""
     if needed > (available := host_memory()):
         raise InputError(
-            f"{what} needs about {format_bytes(needed)} of memory on a host that has "
-            f"{format_bytes(available)}"
+            f"{what} needs about {format_bytes(needed)} of memory on a host that has {format_bytes(available)}"
         )
 
 

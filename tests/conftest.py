@@ -25,9 +25,7 @@ def pytest_runtest_logreport(report):
     """The other ranks would wait for ever for one that has failed, so print its report and end them all."""
     if report.failed and library.is_rank():
         MPI = library.import_mpi()
-        print(
-            f"\nrank {MPI.COMM_WORLD.rank} failed {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__
-        )
+        print(f"\nrank {MPI.COMM_WORLD.rank} failed {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__)
         sys.__stderr__.flush()
         time.sleep(0.2)
         MPI.COMM_WORLD.Abort(1)

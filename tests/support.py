@@ -128,9 +128,7 @@ def saved_rounds(path):
 
 def descendants(pid):
     """The ids of the processes below one that a test started."""
-    children = [
-        int(c) for file in Path(f"/proc/{pid}/task").glob("*/children") for c in file.read_text().split()
-    ]
+    children = [int(c) for file in Path(f"/proc/{pid}/task").glob("*/children") for c in file.read_text().split()]
     return [*children, *(below for child in children for below in descendants(child))]
 
 
@@ -138,9 +136,7 @@ def rank_processes(pid):
     """By rank, the processes of the job that ``pid`` started."""
     found = {}
     for child in descendants(pid):
-        names = dict(
-            item.partition(b"=")[::2] for item in Path(f"/proc/{child}/environ").read_bytes().split(b"\0")
-        )
+        names = dict(item.partition(b"=")[::2] for item in Path(f"/proc/{child}/environ").read_bytes().split(b"\0"))
         if rank := names.get(b"OMPI_COMM_WORLD_RANK") or names.get(b"PMI_RANK"):
             found[int(rank)] = child
     return found

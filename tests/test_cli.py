@@ -96,9 +96,7 @@ def test_list_and_graph():
     listed = cli("list").out
     assert all(name in listed for name in ALGORITHMS.parts) and "levels=7" in listed
     out = cli("graph", "ring", "-n", 9, "--out", "ring.svg").out
-    assert (
-        "0.784735" in out and "0.844030" in out and "2 / L" in out and "<svg" in Path("ring.svg").read_text()
-    )
+    assert "0.784735" in out and "0.844030" in out and "2 / L" in out and "<svg" in Path("ring.svg").read_text()
 
 
 @pytest.mark.multirank
@@ -114,9 +112,7 @@ def test_plot_goes_on_past_a_damaged_file():
     Path("empty.h5").touch()
     err = cli("plot", "0.h5", "cut.h5", "1.h5", "empty.h5", "--out", "a.pdf").err
     assert (
-        "'cut.h5' is damaged" in err
-        and "'empty.h5' is empty" in err
-        and Path("a.pdf").read_bytes().startswith(b"%PDF")
+        "'cut.h5' is damaged" in err and "'empty.h5' is empty" in err and Path("a.pdf").read_bytes().startswith(b"%PDF")
     )
     cli("plot", "0.h5", "--links", "--out", "links.png")
     assert Path("links.png").read_bytes().startswith(b"\x89PNG")
@@ -135,9 +131,7 @@ def test_the_error_found_afterwards_is_the_measured_one(name, features, toleranc
     }
     later = md.run(**job, out="run.h5")
     add_errors([later])
-    np.testing.assert_allclose(
-        later.history["error"], md.run(**job, reference=True).history["error"], rtol=tolerance
-    )
+    np.testing.assert_allclose(later.history["error"], md.run(**job, reference=True).history["error"], rtol=tolerance)
 
 
 STUDY = """
@@ -156,17 +150,8 @@ def test_compare():
     first = cli("compare", "my study.toml")
     with open("my study/table.csv", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert [row["status"][:7] for row in rows] == [
-        "converg",
-        "diverge",
-        "converg",
-        "converg",
-        "refused",
-        "converg",
-    ]
-    assert (
-        rows[0]["data"] == "'=<i>it's.csv" and rows[3]["pays_below_bits_per_second"] and not rows[1]["rounds"]
-    )
+    assert [row["status"][:7] for row in rows] == ["converg", "diverge", "converg", "converg", "refused", "converg"]
+    assert rows[0]["data"] == "'=<i>it's.csv" and rows[3]["pays_below_bits_per_second"] and not rows[1]["rounds"]
     errors = md.run(data="=<i>it's.csv", agents=3, reference=True, record_every=1).history["error"]
     assert int(rows[0]["rounds"]) == pytest.approx(np.argmax(errors < 1e-5), abs=1)
     assert int(rows[0]["bytes"]) == pytest.approx(int(rows[0]["rounds"]) * 6 * 8 * 40, rel=0.06)
@@ -178,22 +163,13 @@ def test_compare():
 
 
 def test_a_study_past_the_limit_is_refused_at_once():
-    Path("s.toml").write_text(
-        f"seed = {list(range(200))}\nrounds = {list(range(200))}\nbatch = {list(range(200))}"
-    )
+    Path("s.toml").write_text(f"seed = {list(range(200))}\nrounds = {list(range(200))}\nbatch = {list(range(200))}")
     with pytest.raises(md.InputError, match="8,000,000 runs"):
         Study.read(Path("s.toml"), {})
 
 
 def test_costs_are_interpolated_in_the_logarithm():
-    history = {
-        "error": [1, 1e-2, 1e-6],
-        "round": [0, 10, 30],
-        "edge_bytes": [0, 100, 300],
-        "seconds": [0, 1, 3],
-    }
-    result = md.Result(
-        np.zeros(1), "", "", {}, {}, {name: np.array(column) for name, column in history.items()}
-    )
+    history = {"error": [1, 1e-2, 1e-6], "round": [0, 10, 30], "edge_bytes": [0, 100, 300], "seconds": [0, 1, 3]}
+    result = md.Result(np.zeros(1), "", "", {}, {}, {name: np.array(column) for name, column in history.items()})
     assert report.costs_to(result, 1e-4) == pytest.approx({"rounds": 20, "bytes": 200, "seconds": 2})
     assert report.costs_to(result, 1e-7) is None

@@ -17,11 +17,7 @@ pytestmark = pytest.mark.multirank
 
 
 def testbed(script, prefix, *size):
-    if (
-        os.geteuid()
-        or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode
-        or not shutil.which("ip")
-    ):
+    if os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode or not shutil.which("ip"):
         pytest.skip("network namespaces need root and iproute2")
     with tempfile.TemporaryDirectory(prefix="bed") as parent:
         os.chmod(parent, 0o755)  # munge insists

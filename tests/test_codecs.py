@@ -23,17 +23,7 @@ UNBIASED = [
     "qsgd:levels=1000",
     "rand-k",
 ]
-ALL = [
-    *UNBIASED,
-    "none",
-    "top-k",
-    "top-k:k=3",
-    "top-k:fraction=1",
-    "sign",
-    "round",
-    "round:bits=3",
-    "round:bits=16",
-]
+ALL = [*UNBIASED, "none", "top-k", "top-k:k=3", "top-k:fraction=1", "sign", "round", "round:bits=3", "round:bits=16"]
 FLOATS = [np.float32, np.float64]
 
 
@@ -89,10 +79,7 @@ def test_published_constants():
 @pytest.mark.parametrize("name", ALL)
 def test_edge_values(name, d):
     codec = CODECS.build(name)
-    for dtype, values in (
-        (np.float64, [1.0, -3.0, 1e-320, 5e-324, 1e300]),
-        (np.float32, [1.0, 1e-45, 1e-40, 1e36]),
-    ):
+    for dtype, values in ((np.float64, [1.0, -3.0, 1e-320, 5e-324, 1e300]), (np.float32, [1.0, 1e-45, 1e-40, 1e36])):
         for zero in (0.0, -0.0):
             assert not through(codec, np.full(d, zero, dtype)).any()
         for value in values:
@@ -128,13 +115,7 @@ def test_non_finite_input_is_refused(name, bad, d):
 @pytest.mark.parametrize("fraction", [0.001, 0.1, 0.7])
 def test_top_k_matches_a_stable_sort(d, kind, fraction):
     x = gaussian(d)
-    x = {
-        "gaussian": x,
-        "ties": x.round(),
-        "sparse": x * (x > 3),
-        "sorted": np.sort(x),
-        "constant": np.ones(d),
-    }[kind]
+    x = {"gaussian": x, "ties": x.round(), "sparse": x * (x > 3), "sorted": np.sort(x), "constant": np.ones(d)}[kind]
     expected, chosen = np.zeros(d), np.argsort(-np.abs(x), kind="stable")[: math.ceil(round(fraction * d, 6))]
     expected[chosen] = x[chosen]
     np.testing.assert_array_equal(through(TopK(fraction=fraction), x), expected)
@@ -213,11 +194,7 @@ def test_committed_bytes_still_decode(name):
 @st.composite
 def vectors(draw):
     dtype = draw(st.sampled_from(FLOATS))
-    x = draw(
-        arrays(
-            dtype, st.integers(1, 600), elements=st.floats(-(2.0**100), 2.0**100, width=np.finfo(dtype).bits)
-        )
-    )
+    x = draw(arrays(dtype, st.integers(1, 600), elements=st.floats(-(2.0**100), 2.0**100, width=np.finfo(dtype).bits)))
     return np.resize(x, draw(st.sampled_from([len(x), 7 * len(x), 40_000])))
 
 
@@ -238,11 +215,7 @@ def test_a_cut_or_padded_message_raises(name, x, data):
             codec.decode(wrong.copy(), np.empty_like(x))
 
 
-@given(
-    st.sampled_from(ALL),
-    vectors(),
-    st.lists(st.tuples(st.integers(0, 2**20), st.integers(0, 255)), max_size=6),
-)
+@given(st.sampled_from(ALL), vectors(), st.lists(st.tuples(st.integers(0, 2**20), st.integers(0, 255)), max_size=6))
 def test_a_corrupt_message_raises_or_stays_in_bounds(name, x, damage):
     codec, out = CODECS.build(name), np.full(len(x) + 2, 77, x.dtype)
     message = encode(codec, x).copy()

@@ -16,18 +16,12 @@ def equal_quadratics(algorithm, rounds=30_000, **options):
     """The talk's bounds are tight when every f_i is |x|^2 / 2."""
     x0 = np.random.default_rng(0).standard_normal((8, 3))
     f = md.Smooth(lambda x: x @ x / 2, lambda x: x, L=1)
-    return md.solve(
-        lambda i: f, x0, algorithm, graph=md.graphs.ring(8), rounds=rounds, tol=1e-6, **options
-    ).status
+    return md.solve(lambda i: f, x0, algorithm, graph=md.graphs.ring(8), rounds=rounds, tol=1e-6, **options).status
 
 
 @pytest.mark.parametrize("lowest", [0, -1 / 3, -1, -1.5])
 def test_stepsize_bounds_are_tight(lowest):
-    for method, bound in (
-        (md.EXTRA, (5 + 3 * lowest) / 4),
-        (md.NIDS, 2),
-        *[(md.DGD, 1 + lowest)] * (lowest > -1),
-    ):
+    for method, bound in ((md.EXTRA, (5 + 3 * lowest) / 4), (md.NIDS, 2), *[(md.DGD, 1 + lowest)] * (lowest > -1)):
         assert method.stepsize_bound(lowest) == pytest.approx(bound)
         assert equal_quadratics(method(0.98 * bound, lambda_min=lowest)) == "converged"
         assert equal_quadratics(method(1.02 * bound, lambda_min=lowest)) == "diverged"
@@ -70,9 +64,7 @@ def test_choco_lands_on_its_fixed_point(codec):
     result = p.solve(md.CHOCO(compressor=codec), rounds=8000)
     eta, gamma = (result.config["parameters"][name] for name in ("stepsize", "gamma"))
     mix = np.kron(np.eye(6) - gamma * (np.eye(6) - md.mixing_matrix(md.graphs.ring(6))), np.eye(8))
-    fixed = np.linalg.solve(
-        np.eye(48) - mix @ (np.eye(48) - eta * block_diagonal(p)), eta * mix @ p.c.ravel()
-    )
+    fixed = np.linalg.solve(np.eye(48) - mix @ (np.eye(48) - eta * block_diagonal(p)), eta * mix @ p.c.ravel())
     assert error(result.x, fixed.reshape(6, 8).mean(0)) < 1e-9
 
 
@@ -81,9 +73,7 @@ def test_choco_lands_on_its_fixed_point(codec):
 )
 def test_float32_stays_at_its_floor(method, floor):
     p = Quadratics(8, 40, dtype=np.float32)
-    result = p.solve(
-        method(0.1 / p.L), rounds=100_000 if method is md.NIDS else 30_000, tol=0, reference=p.solution
-    )
+    result = p.solve(method(0.1 / p.L), rounds=100_000 if method is md.NIDS else 30_000, tol=0, reference=p.solution)
     errors = result.history["error"][result.history["round"] > 3000]
     assert result.x.dtype == np.float32 and errors.max() < floor
 
@@ -94,18 +84,14 @@ REFUSED = {name: {"top-k", "sign", "round"} for name in ("lead", "qsgd", "diana"
 
 
 @pytest.mark.parametrize("codec", CODECS.parts)
-@pytest.mark.parametrize(
-    "name", [name for name, method in ALGORITHMS.parts.items() if hasattr(method, "compressor")]
-)
+@pytest.mark.parametrize("name", [name for name, method in ALGORITHMS.parts.items() if hasattr(method, "compressor")])
 def test_every_default_pairing_converges_or_is_refused(name, codec):
     p, text = Quadratics(4, 20, l2=1.0), f"{name}:compressor={codec}"
     if codec in REFUSED.get(name, ()):
         with pytest.raises(md.InputError, match="compressor"):
             p.solve(text)
         return
-    rounds = (
-        150_000 if (name, codec) == ("lead", "rand-k") else 20_000 if ALGORITHMS.find(name).exact else 3000
-    )
+    rounds = 150_000 if (name, codec) == ("lead", "rand-k") else 20_000 if ALGORITHMS.find(name).exact else 3000
     result = p.solve(text, rounds=rounds, tol=1e-7)
     if ALGORITHMS.find(name).exact:
         assert result.status == "converged" and error(result.x, p.solution) < 1e-5
@@ -114,9 +100,7 @@ def test_every_default_pairing_converges_or_is_refused(name, codec):
 
 
 @pytest.mark.parametrize("graph", ["ring", "path", "star", "complete", "random", "hypercube"])
-@pytest.mark.parametrize(
-    "name", ["extra", "nids", "nids:per_agent=true", "gradient-tracking", "apapc", "lead"]
-)
+@pytest.mark.parametrize("name", ["extra", "nids", "nids:per_agent=true", "gradient-tracking", "apapc", "lead"])
 def test_defaults_converge_on_every_graph_with_unequal_agents(name, graph):
     p = Quadratics(8, 30, rows=10, l2=0.5)
     p.A *= np.geomspace(0.2, 2, 8)[:, None, None]
@@ -154,16 +138,11 @@ def test_apapc_keeps_up_when_only_the_local_functions_are_ill_conditioned(users)
 def test_lead_needs_twenty_times_fewer_bytes_than_nids():
     p = Quadratics(8, 500, rows=100, l2=0.3)
     nids, lead = (p.solve(name, tol=1e-9) for name in ("nids", "lead"))
-    assert (
-        error(lead.x, p.solution) < 1e-8
-        and nids.history["edge_bytes"][-1] > 20 * lead.history["edge_bytes"][-1]
-    )
+    assert error(lead.x, p.solution) < 1e-8 and nids.history["edge_bytes"][-1] > 20 * lead.history["edge_bytes"][-1]
 
 
 def test_the_papers_dore_parameters_are_reported_as_diverging():
-    result = md.solve(
-        centres(500), np.zeros(500), md.DORE(0.5, alpha=0.1, beta=1, eta=1), agents=4, rounds=500
-    )
+    result = md.solve(centres(500), np.zeros(500), md.DORE(0.5, alpha=0.1, beta=1, eta=1), agents=4, rounds=500)
     assert result.status == "diverged" and "stepsize" in result.reason
 
 

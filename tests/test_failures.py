@@ -65,8 +65,7 @@ def assert_none_left():
 
 
 @pytest.mark.parametrize(
-    ("what", "at", "way"),
-    [("raise", 0, "script"), ("exit", 50, "script"), ("raise", 50, "nids"), ("exit", 0, "dore")],
+    ("what", "at", "way"), [("raise", 0, "script"), ("exit", 50, "script"), ("raise", 50, "nids"), ("exit", 0, "dore")]
 )
 def test_an_exception_ends_the_job_with_traceback_agent_and_round(what, at, way):
     if way == "script":
@@ -126,17 +125,11 @@ def test_an_exception_outside_solve_and_bad_input_in_a_script():
 def test_bad_input_gives_one_message(options):
     Path("part-0.svm").write_text("1 1:1\n")
     done = cli("run", "-n", 3, "--data", "synthetic", *options.split(), code=2, timeout=60)
-    assert (
-        len(done.err.splitlines()) == 1
-        and done.err.startswith("mpidec: error:")
-        and not list(Path().glob("*.h5"))
-    )
+    assert len(done.err.splitlines()) == 1 and done.err.startswith("mpidec: error:") and not list(Path().glob("*.h5"))
 
 
 def test_divergence_has_a_status_and_an_exit_code():
-    done = cli(
-        "run", "-n", 2, "--data", "synthetic", "--algorithm", "nids:stepsize=50", "--out", "run.h5", code=3
-    )
+    done = cli("run", "-n", 2, "--data", "synthetic", "--algorithm", "nids:stepsize=50", "--out", "run.h5", code=3)
     assert "diverged" in done.out and md.load("run.h5").status == "diverged"
 
 
@@ -154,21 +147,13 @@ def test_without_an_mpi_library():
 
 
 def test_ten_ranks_on_a_cold_cache():
-    cli(
-        "run",
-        "-n",
-        10,
-        "--data",
-        "synthetic",
-        "--out",
-        "run.h5",
-        env={"NUMBA_CACHE_DIR": os.path.abspath("cache")},
-    )
+    cli("run", "-n", 10, "--data", "synthetic", "--out", "run.h5", env={"NUMBA_CACHE_DIR": os.path.abspath("cache")})
     assert md.load("run.h5").status == "converged" and list(Path("cache").rglob("*.nbi"))
 
 
 def test_with_nowhere_to_cache():
-    script = "import tempfile; tempfile.TemporaryFile = lambda **k: open('/proc/no'); import mpidec as md; print(md.run(data='synthetic'))"
+    script = "import tempfile; tempfile.TemporaryFile = lambda **k: open('/proc/no')\n"
+    script += "import mpidec as md; print(md.run(data='synthetic'))"
     assert "converged" in finish(start([sys.executable, "-c", script])).out
 
 
@@ -215,10 +200,7 @@ def test_kill_9_at_a_random_moment(trial):
     ranks = rank_processes(process.pid)
     if trial == 0:
         wait_until(lambda: saved_rounds("run.h5"))
-        assert (
-            "running" in cli("show", "run.h5").out
-            and "wrote" in cli("plot", "run.h5", "--y", "objective").out
-        )
+        assert "running" in cli("show", "run.h5").out and "wrote" in cli("plot", "run.h5", "--y", "objective").out
     time.sleep(rng.uniform(0, 0.5))
     os.kill(ranks[rng.choice([0, 0, 1, 2])], signal.SIGKILL)
     finish(process, None, 30)

@@ -42,9 +42,7 @@ def recorded():
 )
 def test_every_link_agrees_to_the_byte(options, links):
     require_open_mpi()
-    problem = (
-        "--data synthetic:rows=45,features=3000 --problem least-squares:l2=5,l1=0.01 --rounds 40 --out run.h5"
-    )
+    problem = "--data synthetic:rows=45,features=3000 --problem least-squares:l2=5,l1=0.01 --rounds 40 --out run.h5"
     cli("run", "-n", 4, *options.split(), *problem.split(), env=MONITORING)
     assert monitored("E") == recorded() and set(recorded()) == links | {(j, i) for i, j in links}
 

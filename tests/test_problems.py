@@ -46,9 +46,7 @@ def test_real_ranks_reach_scikit_learns_solution(name, ranks):
 def test_a9a_and_its_narrower_test_file():
     train, test = shared_file("a9a"), shared_file("a9a.t")
     X, y, Xt, yt = datasets.load_svmlight_files([train, test])
-    result = md.run(
-        data=train, test_data=test, problem="logistic:l2=1e-2", algorithm="apapc", agents=10, tol=1e-10
-    )
+    result = md.run(data=train, test_data=test, problem="logistic:l2=1e-2", algorithm="apapc", agents=10, tol=1e-10)
     model = logistic(X, y, 1e-2)
     assert error(result.x, model.coef_[0]) < 1e-6
     assert result.history["test_accuracy"][-1] == pytest.approx(model.score(Xt.toarray(), yt))
@@ -74,11 +72,7 @@ def test_proximal_methods_match_the_elastic_net_with_its_zeros(name):
     model = linear_model.ElasticNet(alpha=0.08, l1_ratio=0.625, tol=1e-15, max_iter=10**5).fit(X, y / 77)
     expected = np.r_[model.coef_, model.intercept_]
     result = md.run(
-        data="d.npz",
-        problem="least-squares:l1=0.05,l2=0.03,intercept=true",
-        algorithm=name,
-        agents=5,
-        tol=1e-10,
+        data="d.npz", problem="least-squares:l1=0.05,l2=0.03,intercept=true", algorithm=name, agents=5, tol=1e-10
     )
     assert result.status == "converged" and error(result.x, expected) < 1e-6
     assert (expected == 0).sum() >= 2 and ((result.x == 0) == (expected == 0)).all()
@@ -109,8 +103,7 @@ def test_a_users_prox(name):
 
     assert (
         error(
-            md.solve(local, 0 * centre, name, agents=3, regularizer=ball, tol=1e-12).x,
-            centre / np.linalg.norm(centre),
+            md.solve(local, 0 * centre, name, agents=3, regularizer=ball, tol=1e-12).x, centre / np.linalg.norm(centre)
         )
         < 1e-8
     )
@@ -128,16 +121,10 @@ def test_softmax_with_an_intercept_and_held_out_rows(storage):
         else:
             datasets.dump_svmlight_file(X[part], y[part], f"{name}.svm")
     suffix = "npz" if storage == "dense" else "svm"
-    options = {
-        "data": f"train.{suffix}",
-        "test_data": f"test.{suffix}",
-        "problem": "softmax:l2=0.1,intercept=true",
-    }
+    options = {"data": f"train.{suffix}", "test_data": f"test.{suffix}", "problem": "softmax:l2=0.1,intercept=true"}
     result, model = md.run(**options, agents=4, split="label", tol=1e-11), logistic(X[::2], y[::2], 0.1, True)
     assert error(result.x, np.r_[model.coef_.ravel(), model.intercept_ - model.intercept_.mean()]) < 1e-6
-    assert result.history["test_loss"][-1] == pytest.approx(
-        metrics.log_loss(y[1::2], model.predict_proba(X[1::2]))
-    )
+    assert result.history["test_loss"][-1] == pytest.approx(metrics.log_loss(y[1::2], model.predict_proba(X[1::2])))
     assert result.history["test_accuracy"][-1] == pytest.approx(model.score(X[1::2], y[1::2]))
 
 
@@ -152,9 +139,7 @@ def test_the_problem_does_not_depend_on_the_split(split, agents):
 
 
 def test_float32():
-    result = md.run(
-        data="breast-cancer", problem="logistic:l2=0.1", dtype="float32", algorithm="dore", agents=3
-    )
+    result = md.run(data="breast-cancer", problem="logistic:l2=0.1", dtype="float32", algorithm="dore", agents=3)
     assert result.status == "converged" and result.x.dtype == np.float32
     assert error(result.x, logistic(*standardised("breast_cancer"), 0.1).coef_[0]) < 1e-3
 

@@ -16,7 +16,8 @@ def test_the_suite_on_ranks(n):
 
 def test_a_failure_on_one_rank_ends_the_suite_with_its_report():
     Path("test_one_fails.py").write_text(
-        "def test_it():\n    from mpi4py import MPI\n    assert MPI.COMM_WORLD.rank != 1\n    MPI.COMM_WORLD.Barrier()\n"
+        "def test_it():\n    from mpi4py import MPI\n"
+        "    assert MPI.COMM_WORLD.rank != 1\n    MPI.COMM_WORLD.Barrier()\n"
     )
     done = finish(start_ranks(3, *PYTEST, "-p", "conftest", "test_one_fails.py"), code=None, timeout=60)
     assert "rank 1 failed" in done.err and "assert 1 != 1" in done.err

@@ -48,8 +48,7 @@ def saved(name, content):
 
 def svm(rows=range(6), base=1, labels=("-1", "+1")):
     return "".join(
-        f"{labels[Y[r]]} " + " ".join(f"{j + base}:{v:g}" for j, v in enumerate(X[r]) if v) + "\n"
-        for r in rows
+        f"{labels[Y[r]]} " + " ".join(f"{j + base}:{v:g}" for j, v in enumerate(X[r]) if v) + "\n" for r in rows
     )
 
 
@@ -63,9 +62,7 @@ SPELLINGS = {
     "no extension": svm(base=0, labels=("0", "1")),
     "one-two.txt": svm(labels=("1", "2.0")),
     "words.svm": svm(labels=("no", "yes")),
-    "windows.SVM": "\ufeff# made by hand\r\n\r\n"
-    + svm().replace("\n", " # note\r\n").replace(" ", "\t")
-    + "\r\n",
+    "windows.SVM": "\ufeff# made by hand\r\n\r\n" + svm().replace("\n", " # note\r\n").replace(" ", "\t") + "\r\n",
     "mac.svm": svm().replace("\n", "\r").rstrip(),
     "qid.svm": svm().replace("1 ", "1 qid:3 ", 1),
     "utf16.svm": svm().encode("utf-16"),
@@ -112,20 +109,7 @@ def test_the_label_by_name_or_position(label):
 
 
 @pytest.mark.parametrize(
-    "way",
-    [
-        "npz",
-        "compressed",
-        "fortran",
-        "lower",
-        "column",
-        "text",
-        "csr",
-        "csc",
-        "big-endian",
-        "hdf5",
-        "hdf5 text",
-    ],
+    "way", ["npz", "compressed", "fortran", "lower", "column", "text", "csr", "csc", "big-endian", "hdf5", "hdf5 text"]
 )
 def test_binary_files(way):
     arrays = {"X": X, "y": Y}

@@ -20,9 +20,7 @@ grad = PROBLEM.gradients
 
 
 def iterates(algorithm, rounds=ROUNDS, name="x", x0=X0, **options):
-    md.solve(
-        PROBLEM.local, x0, algorithm, graph=GRAPH, rounds=rounds, tol=0, out="run.h5", force=True, **options
-    )
+    md.solve(PROBLEM.local, x0, algorithm, graph=GRAPH, rounds=rounds, tol=0, out="run.h5", force=True, **options)
     with h5py.File("run.h5") as file:
         return file["checkpoint"][name][()]
 
@@ -75,11 +73,7 @@ def test_proximal_extra():
 def test_proximal_nids_with_a_stepsize_for_each_agent():
     each_L = np.array([[PROBLEM.local(i).L] for i in range(N)])
     steps = STEP * each_L.max() / each_L
-    c = (
-        np.linalg.eigvalsh(EYE - W)[-1]
-        / np.linalg.eigvalsh(np.sqrt(steps) * (EYE - W) * np.sqrt(steps.T))[-1]
-        / 2
-    )
+    c = np.linalg.eigvalsh(EYE - W)[-1] / np.linalg.eigvalsh(np.sqrt(steps) * (EYE - W) * np.sqrt(steps.T))[-1] / 2
     mixed = EYE - c * steps * (EYE - W)
     z = mixed @ (X0 - steps * grad(X0))
     old, x = X0, soft(z, steps * 0.05)
@@ -115,10 +109,7 @@ def test_proximal_lead():
         q = Q_rows(codec, z - h, "gossip1", k)
         m = 0.7 * (EYE - W) @ (h + q)
         h, y, x = h + 0.4 * q, y + m / (2 * STEP), soft(z - m / 2, STEP * 0.05)
-    assert (
-        error(iterates(md.LEAD(STEP, compressor=codec, alpha=0.4, gamma=0.7), regularizer=md.L1(0.05)), x)
-        < 1e-11
-    )
+    assert error(iterates(md.LEAD(STEP, compressor=codec, alpha=0.4, gamma=0.7), regularizer=md.L1(0.05)), x) < 1e-11
 
 
 def test_choco():
@@ -182,10 +173,7 @@ def test_dore_with_momentum_and_no_compression_is_fista():
         ahead = x + 0.6 * (x - old)
     method = md.DORE(STEP, compressor="none", momentum=0.6)
     assert (
-        error(
-            md.solve(PROBLEM.local, X0[0], method, agents=N, rounds=ROUNDS, tol=0, regularizer=md.L1(0.05)).x,
-            x,
-        )
+        error(md.solve(PROBLEM.local, X0[0], method, agents=N, rounds=ROUNDS, tol=0, regularizer=md.L1(0.05)).x, x)
         < 1e-12
     )
 

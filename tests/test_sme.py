@@ -37,9 +37,7 @@ def test_the_exact_moments_follow_sgds_recursion():
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_simulated_paths_match_the_closed_form(order):
-    ends = sme.simulate(lambda x: HESSIAN @ x, NOISE, [10, -10], 0.2, 5, order=order, paths=2000, substeps=3)[
-        -1
-    ]
+    ends = sme.simulate(lambda x: HESSIAN @ x, NOISE, [10, -10], 0.2, 5, order=order, paths=2000, substeps=3)[-1]
     mean, covariance = sme.moments(HESSIAN, NOISE, [10, -10], 0.2, 5, order)
     np.testing.assert_allclose(ends.mean(0), mean, atol=0.02)
     np.testing.assert_allclose(np.cov(ends.T), covariance, atol=0.005)
@@ -50,8 +48,7 @@ def test_order_two_follows_gradient_descent_more_closely_on_a_quartic():
     for _ in range(20):
         x -= 0.05 * x**3
     first, second = (
-        abs(sme.simulate(lambda x: x**3, lambda x: 0.0, [1], 0.05, 20, order=o, paths=1)[-1, 0, 0] - x)
-        for o in (1, 2)
+        abs(sme.simulate(lambda x: x**3, lambda x: 0.0, [1], 0.05, 20, order=o, paths=1)[-1, 0, 0] - x) for o in (1, 2)
     )
     assert second < first / 5
 
@@ -62,9 +59,7 @@ MODEL = sme.NoiseModel.of([PROBLEM.local(i) for i in range(4)])
 
 def squared_errors(algorithm, batch, rounds, every):
     options = {"agents": 4, "rounds": rounds, "tol": 0, "reference": PROBLEM.solution, "record_every": every}
-    errors = md.solve(lambda i: PROBLEM.local(i, batch=batch), PROBLEM.x0, algorithm, **options).history[
-        "error"
-    ]
+    errors = md.solve(lambda i: PROBLEM.local(i, batch=batch), PROBLEM.x0, algorithm, **options).history["error"]
     return (errors * np.linalg.norm(PROBLEM.solution)) ** 2
 
 

@@ -69,14 +69,10 @@ def test_the_file_has_the_promised_layout_and_loads_as_the_same_result():
         assert (file.attrs["format_version"], file.attrs["status"]) == (1, "round-limit")
         assert json.loads(file.attrs["config"])["parameters"]["beta"] == pytest.approx(1 / 2.45, rel=0.03)
         assert file["solution"][()].tobytes() == result.x.tobytes()
-        assert {
-            len(file["history"][name]) for name in ("round", "seconds", "objective", "payload_bytes")
-        } == {7}
+        assert {len(file["history"][name]) for name in ("round", "seconds", "objective", "payload_bytes")} == {7}
         assert file["traffic/links"].shape == (0, 2) and file["traffic/messages"].shape == (0,)
         file.visititems(
-            lambda name, item: (
-                None if isinstance(item, h5py.Group) or item.attrs["units"] else pytest.fail(name)
-            )
+            lambda name, item: None if isinstance(item, h5py.Group) or item.attrs["units"] else pytest.fail(name)
         )
     assert_same_run(md.load("run.h5"), result)
     assert result.history["agent"][-1] == 1.5
@@ -108,21 +104,13 @@ def test_a_job_whose_file_is_taken_over_moves_aside():
 
 
 def test_records_grow_with_the_logarithm_of_the_rounds():
-    counts = [
-        len(md.solve(centres(2), np.zeros(2), rounds=r, tol=0).history["round"]) for r in (1000, 100_000)
-    ]
+    counts = [len(md.solve(centres(2), np.zeros(2), rounds=r, tol=0).history["round"]) for r in (1000, 100_000)]
     assert counts[1] < 2.5 * counts[0] < 100
-    assert md.solve(centres(2), np.zeros(2), rounds=7, tol=0, record_every=3).history["round"].tolist() == [
-        0,
-        3,
-        6,
-        7,
-    ]
+    assert md.solve(centres(2), np.zeros(2), rounds=7, tol=0, record_every=3).history["round"].tolist() == [0, 3, 6, 7]
 
 
 @pytest.mark.parametrize(
-    "name",
-    [*ALGORITHMS.parts, "dore:eta=0.3,momentum=0.2", "nids:per_agent=true", "dgd:schedule=diminishing"],
+    "name", [*ALGORITHMS.parts, "dore:eta=0.3,momentum=0.2", "nids:per_agent=true", "dgd:schedule=diminishing"]
 )
 @pytest.mark.parametrize("regularizer", [None, md.L1(0.01)])
 def test_resuming_changes_no_bit(name, regularizer):
@@ -166,11 +154,7 @@ def test_resume_refuses_changes():
 def test_the_committed_file_of_format_1_opens_and_resumes():
     Path("old.h5").write_bytes((TESTS / "fixtures" / "format-1.h5").read_bytes())
     old = md.load("old.h5")
-    assert (old.rounds, old.config["algorithm"], len(old.traffic["links"])) == (
-        20,
-        "dore",
-        6,
-    ) and "dore" in report(old)
+    assert (old.rounds, old.config["algorithm"], len(old.traffic["links"])) == (20, "dore", 6) and "dore" in report(old)
 
     def local(i):
         return md.Smooth(lambda x: np.sum((x - i) ** 2) / 2, lambda x: x - i, L=1)
@@ -191,9 +175,7 @@ def test_a_time_limit_and_ctrl_c_leave_a_checkpoint():
     with pytest.raises(KeyboardInterrupt):
         PROBLEM.solve("dore", tol=0, out="run.h5", resume=True, progress=interrupt)
     assert md.load("run.h5").reason == "stopped by SIGINT"
-    assert_same_run(
-        PROBLEM.solve("dore", rounds=99, out="run.h5", resume=True), PROBLEM.solve("dore", rounds=99)
-    )
+    assert_same_run(PROBLEM.solve("dore", rounds=99, out="run.h5", resume=True), PROBLEM.solve("dore", rounds=99))
 
 
 def test_a_failed_write_keeps_the_last_version():
@@ -209,9 +191,7 @@ def test_a_failed_write_keeps_the_last_version():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert os.listdir() == ["run.h5"]
-    assert_same_run(
-        PROBLEM.solve("dore", rounds=50, out="run.h5", resume=True), PROBLEM.solve("dore", rounds=50)
-    )
+    assert_same_run(PROBLEM.solve("dore", rounds=50, out="run.h5", resume=True), PROBLEM.solve("dore", rounds=50))
 
 
 def test_a_file_opens_while_another_process_has_it_locked():
@@ -241,10 +221,7 @@ def test_nan_stops_the_run_and_names_the_agent(name):
     def local(i):
         calls = iter(range(10**6))
         return md.Smooth(
-            np.sum,
-            lambda x: x,
-            L=1,
-            sample=lambda x, rng: x * (np.nan if (i, next(calls)) == (2, 6) else 0.01),
+            np.sum, lambda x: x, L=1, sample=lambda x, rng: x * (np.nan if (i, next(calls)) == (2, 6) else 0.01)
         )
 
     with pytest.warns(RuntimeWarning, match="agent 2 met NaN or infinity in round 6"):
@@ -284,14 +261,7 @@ def test_no_round_allocates_a_vector(name):
     try:
         regularizer = md.L1(0.1) if ALGORITHMS.build(name).proximal else None
         md.solve(
-            lambda i: Objective(),
-            np.zeros(d),
-            name,
-            agents=2,
-            rounds=5,
-            tol=0,
-            regularizer=regularizer,
-            progress=watch,
+            lambda i: Objective(), np.zeros(d), name, agents=2, rounds=5, tol=0, regularizer=regularizer, progress=watch
         )
     finally:
         tracemalloc.stop()

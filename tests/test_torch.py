@@ -43,8 +43,7 @@ def idx():
 
 def test_the_readers(cifar, idx):
     np.testing.assert_array_equal(
-        ImageSet(cifar, True).take(np.array([3, 25])),
-        [images(20, (3, 32, 32), s)[0][r] for s, r in ((0, 3), (1, 5))],
+        ImageSet(cifar, True).take(np.array([3, 25])), [images(20, (3, 32, 32), s)[0][r] for s, r in ((0, 3), (1, 5))]
     )
     np.testing.assert_array_equal(ImageSet(idx, False).take(np.arange(200)), images(200, (1, 28, 28), 1)[0])
     assert ImageSet(cifar, True).labels.tolist() == list(range(10)) * 4
@@ -70,8 +69,7 @@ def test_a_network_learns_and_its_solution_scores_as_recorded(idx, algorithm):
     pixels, labels = images(200, (1, 28, 28), 1)
     guesses = model(torch.from_numpy(pixels) * (4 / 255) - 2).argmax(1).numpy()
     assert (
-        history["test_accuracy"][-1] == pytest.approx((guesses == labels).mean())
-        and history["test_accuracy"][-1] > 0.9
+        history["test_accuracy"][-1] == pytest.approx((guesses == labels).mean()) and history["test_accuracy"][-1] > 0.9
     )
 
 

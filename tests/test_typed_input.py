@@ -65,7 +65,8 @@ def test_a_description_builds_the_same_part(name):
 
 
 def test_toml_as_windows_saves_it_with_flags_winning():
-    text = 'N = 4\r\nTest_Data = "é.csv"\r\nrounds = 1e4\r\nseed = 1\r\nforce = true\r\n[algorithm]\r\nname = "dore"\r\neta = 0.5\r\n'
+    text = 'N = 4\r\nTest_Data = "é.csv"\r\nrounds = 1e4\r\nseed = 1\r\nforce = true\r\n'
+    text += '[algorithm]\r\nname = "dore"\r\neta = 0.5\r\n'
     Path("job.toml").write_bytes(text.encode("utf-8-sig"))
     expected = Job(n=4, test_data="é.csv", rounds=10_000, seed=0, algorithm="dore:eta=0.5")
     assert read_job("job.toml", {"seed": "0", "force": False, "tol": None}) == expected
@@ -105,17 +106,7 @@ def test_hostfiles(text, slots):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "",
-        "a slots=0",
-        "a slts=2",
-        "-oProxyCommand=x",
-        "a;b",
-        "a[3-1]",
-        "a[0-999999999]",
-        "a[1-999][1-999]",
-        "a b",
-    ],
+    ["", "a slots=0", "a slts=2", "-oProxyCommand=x", "a;b", "a[3-1]", "a[0-999999999]", "a[1-999][1-999]", "a b"],
 )
 def test_bad_hostfiles(text):
     Path("hosts").write_text(text)
@@ -124,17 +115,18 @@ def test_bad_hostfiles(text):
 
 
 def test_the_example_hostfiles():
-    assert [
-        sum(hostfile.read_hostfile(path).values()) for path in sorted((ROOT / "hostfiles").iterdir())
-    ] == [4, 11, 11, 12]
+    assert [sum(hostfile.read_hostfile(path).values()) for path in sorted((ROOT / "hostfiles").iterdir())] == [
+        4,
+        11,
+        11,
+        12,
+    ]
 
 
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=5), st.integers(1, 40))
 def test_every_rank_gets_a_host(slots, ranks):
     counts = hostfile.assign(dict(enumerate(slots)), ranks)
-    assert sum(counts.values()) == ranks and (
-        ranks > sum(slots) or all(n <= slots[host] for host, n in counts.items())
-    )
+    assert sum(counts.values()) == ranks and (ranks > sum(slots) or all(n <= slots[host] for host, n in counts.items()))
 
 
 @given(st.text('abhms0123456789[]-,:=. \n#@eEMbit/{}"', max_size=30))

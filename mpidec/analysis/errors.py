@@ -25,9 +25,7 @@ def add_errors(results: Sequence[Result]) -> None:
         if (key := json.dumps(options)) not in solved:
             solved[key] = _solve(options, result)
         objective, sketched, size = solved[key]
-        if np.isfinite(result.objective) and not math.isclose(
-            objective(result.x), result.objective, rel_tol=1e-5
-        ):
+        if np.isfinite(result.objective) and not math.isclose(objective(result.x), result.objective, rel_tol=1e-5):
             if result.status != "diverged":
                 raise InputError(f"the data of {result.path} has changed since the run")
         with opened(str(result.path)) as file:  # a live run may have been published again meanwhile

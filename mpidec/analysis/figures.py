@@ -49,8 +49,8 @@ def require_format(path: Path) -> None:
         raise InputError(f"a figure's name must end in .png, .pdf or .svg, not {path.name!r}")
 
 
-def save(figure: Figure, path: Path) -> None:
-    require_format(path)
+def save(figure: Figure, path: str | Path) -> None:
+    require_format(Path(path))
     try:
         with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
             figure.savefig(path, dpi=160)
@@ -71,9 +71,7 @@ def names_of(results: Sequence[Result]) -> list[str]:
         words = [config["algorithm"]]
         for trait in (trait for trait in _TRAITS if config.get(trait) not in (None, "none")):
             rivals = same if trait in ("compressor", "schedule") else configs
-            values = {other.get(trait) for other in rivals} - (
-                {None} if trait in ("graph", "weights") else set()
-            )
+            values = {other.get(trait) for other in rivals} - ({None} if trait in ("graph", "weights") else set())
             if len(values) > 1 or trait == "schedule":
                 shown = config.get("job", {}).get(trait) if trait in ("compressor", "schedule") else None
                 plain = trait in ("compressor", "schedule", "graph", "weights", "problem", "dtype")
@@ -82,8 +80,8 @@ def names_of(results: Sequence[Result]) -> list[str]:
         # A default stepsize can differ between seeds, through a shuffled split.
         if len({other.get("job", {}).get("algorithm", str(other["parameters"])) for other in alike}) > 1:
             differing = [k for k in config["parameters"] if len({o["parameters"].get(k) for o in alike}) > 1]
-            values = [(k, config["parameters"][k]) for k in differing if config["parameters"][k] is not None]
-            words += [f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values]
+            settings = [(k, config["parameters"][k]) for k in differing if config["parameters"][k] is not None]
+            words += [f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in settings]
         names.append(", ".join(words))
     return names
 
@@ -93,13 +91,14 @@ def draw_convergence(
     y: str,
     axes: Sequence[str] = ("rounds", "bytes", "seconds"),
     names: Sequence[str] | None = None,
+    figure: Any = None,
 ) -> Figure:
     """A panel for each axis. Runs of one name give a line for their median and a band for their range."""
     groups: dict[str, list[Result]] = {}
     for name, result in zip(names or names_of(results), results, strict=True):
         groups.setdefault(name, []).append(result)
     legend_width = 0.7 + 0.075 * min(max(map(len, groups)), 70)
-    figure = Figure(
+    figure = figure or Figure(
         figsize=(3.6 * len(axes) + 0.8 + legend_width, max(3.4, 0.23 * len(groups))), layout="constrained"
     )
     panels = figure.subplots(1, len(axes), sharey=True, squeeze=False)[0]
@@ -124,9 +123,7 @@ def draw_convergence(
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
     _scale_y(panels[0], results, y)
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9
-    )
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
@@ -142,23 +139,15 @@ def _scale_y(panel: Any, results: Sequence[Result], y: str) -> None:
         panel.set_ylim(values.min() - 0.04 * span, values.max() + 0.04 * span)
 
 
-def _draw_band(
-    panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]
-) -> None:
+def _draw_band(panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]) -> None:
     """Seeds record at different places, so they are interpolated; one that has ended keeps its last value."""
     forward, back = (np.log, np.exp) if y in _LOGARITHMIC else (np.asarray, np.asarray)
     grid = np.unique(np.concatenate([run.history[column] for run in runs]))
     with np.errstate(all="ignore"):
-        curves = back(
-            [np.interp(grid, r.history[column], forward(r.history[y].clip(-1e30, 1e30))) for r in runs]
-        )
-    panel.plot(
-        grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style
-    )
+        curves = back([np.interp(grid, r.history[column], forward(r.history[y].clip(-1e30, 1e30))) for r in runs])
+    panel.plot(grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style)
     if len(runs) > 1:
-        panel.fill_between(
-            grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0
-        )
+        panel.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
 
 
 def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) -> Figure:
@@ -190,13 +179,13 @@ def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) ->
     return figure
 
 
-def draw_network(mixing: "Mixing") -> Figure:
+def draw_network(mixing: "Mixing", figure: Any = None) -> Figure:
     """Edges are as thick as their weights, and red where those are negative."""
     import networkx as nx
 
     n, graph = mixing.agents, nx.empty_graph(mixing.agents)
     graph.add_edges_from(edges := [tuple(edge) for edge in mixing.edges.tolist()])
-    figure = Figure(figsize=(4.5, 4.5), layout="constrained")
+    figure = figure or Figure(figsize=(4.5, 4.5), layout="constrained")
     panel = figure.add_subplot(aspect="equal")
     nx.draw_networkx(
         graph,

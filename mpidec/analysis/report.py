@@ -41,11 +41,7 @@ class Row:
 
 def _measure(result: Result) -> np.ndarray:
     history = result.history
-    return (
-        history["error"]
-        if "error" in history
-        else np.maximum(history["stationarity"], history["disagreement"])
-    )
+    return history["error"] if "error" in history else np.maximum(history["stationarity"], history["disagreement"])
 
 
 def costs_to(result: Result, target: float) -> dict[str, float] | None:
@@ -81,9 +77,7 @@ def _row(runs: list[Run]) -> Row:
         except InputError:
             statuses.append("failed")
     counts = Counter(statuses)
-    status = (
-        statuses[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())
-    )
+    status = statuses[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())
     row = Row(runs, results, status, runs[0].job.target or (results[0].config["tol"] if results else None))
     if results:
         row.final = float(np.median([_measure(result)[-1] for result in results]))
@@ -107,11 +101,7 @@ def _pays_below(row: Row, rows: list[Row]) -> float | None:
 
     Time is taken as computing plus bits over bandwidth. 0 means never, and infinity always.
     """
-    if (
-        not row.costs
-        or not row.results[0].config["compressor_scope"]
-        or not busiest_rank_bytes(row.results[0])
-    ):
+    if not row.costs or not row.results[0].config["compressor_scope"] or not busiest_rank_bytes(row.results[0]):
         return None
     config, (work, bits) = row.results[0].config, _work_and_bits(row)
     bounds = []
@@ -126,23 +116,10 @@ def _pays_below(row: Row, rows: list[Row]) -> float | None:
 
 def readable(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
     """The table's header and cells, for people."""
-    formats = {
-        "rounds": lambda value: f"{math.ceil(value):,}",
-        "bytes": format_bytes,
-        "seconds": format_seconds,
-    }
+    formats = {"rounds": lambda value: f"{math.ceil(value):,}", "bytes": format_bytes, "seconds": format_seconds}
     targets = {row.target for row in rows if row.target}
     to = f"to {min(targets):g}" if len(targets) == 1 else "to target"
-    header = [
-        "method",
-        "seeds",
-        "status",
-        "last error",
-        f"rounds {to}",
-        "bytes",
-        "time",
-        "compression pays below",
-    ]
+    header = ["method", "seeds", "status", "last error", f"rounds {to}", "bytes", "time", "compression pays below"]
     words = {None: "", 0.0: "never", math.inf: "any bandwidth"}
     cells = [
         [
@@ -177,23 +154,14 @@ def _csv(rows: list[Row]) -> str:
     options = list(dict.fromkeys(name for row in rows for name in row.runs[0].method))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(
-        [*options, "seeds", "status", "target_error", "last_error", *_COSTS, "pays_below_bits_per_second"]
-    )
+    writer.writerow([*options, "seeds", "status", "target_error", "last_error", *_COSTS, "pays_below_bits_per_second"])
     for row in rows:
         costs = (
             [math.ceil(row.costs["rounds"]), round(row.costs["bytes"]), row.costs["seconds"]]
             if row.costs
             else [None] * 3
         )
-        cells = [
-            *map(row.runs[0].method.get, options),
-            len(row.runs),
-            row.status,
-            row.target,
-            row.final,
-            *costs,
-        ]
+        cells = [*map(row.runs[0].method.get, options), len(row.runs), row.status, row.target, row.final, *costs]
         writer.writerow(map(_as_text, [*cells, row.pays_below]))
     return text.getvalue()
 

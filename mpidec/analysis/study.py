@@ -44,9 +44,7 @@ class Run:
     @property
     def name(self) -> str:
         plain = ("algorithm", "compressor", "graph", "schedule")
-        return ", ".join(
-            str(value) if key in plain else f"{key} {value}" for key, value in self.method.items()
-        )
+        return ", ".join(str(value) if key in plain else f"{key} {value}" for key, value in self.method.items())
 
     @property
     def label(self) -> str:
@@ -89,21 +87,15 @@ class Study:
             if (size := sum(math.prod(map(len, grid.values())) for grid in grids)) > limits.STUDY_RUNS:
                 raise InputError(f"its {size:,} runs are above the limit of {limits.STUDY_RUNS:,}")
             jobs = [
-                Job.of(dict(zip(g, values, strict=True)))
-                for g in grids
-                for values in itertools.product(*g.values())
+                Job.of(dict(zip(g, values, strict=True))) for g in grids for values in itertools.product(*g.values())
             ]
             jobs = list(dict.fromkeys(map(_completed, jobs)))
         except InputError as error:
             raise InputError(f"{str(path)!r}: {error}") from None
         folder = Path(jobs[0].out or path.stem).expanduser()
+        varying = [n for n in OPTIONS if n not in (*_INCIDENTAL, "seed") and len({getattr(j, n) for j in jobs}) > 1]
         varying = [
-            n for n in OPTIONS if n not in (*_INCIDENTAL, "seed") and len({getattr(j, n) for j in jobs}) > 1
-        ]
-        varying = [
-            name
-            for name in dict.fromkeys(["algorithm", *varying])
-            if name != "n" or len({j.n for j in jobs}) > 2
+            name for name in dict.fromkeys(["algorithm", *varying]) if name != "n" or len({j.n for j in jobs}) > 2
         ]
         return cls(path, folder, [_run(job, varying, folder) for job in jobs])
 
@@ -165,7 +157,5 @@ def _input_stamps(job: Job) -> list[tuple[int, int]]:
     """So that a changed input file makes a new run."""
     sources = filter(None, (job.data, job.test_data, job.graph, job.weights))
     patterns = (re.sub(r"\{agent[^}]*\}", "*", glob.escape(os.path.expanduser(source))) for source in sources)
-    stats = (
-        os.stat(file) for pattern in patterns for file in sorted(glob.glob(pattern)) if os.path.isfile(file)
-    )
+    stats = (os.stat(file) for pattern in patterns for file in sorted(glob.glob(pattern)) if os.path.isfile(file))
     return [(stat.st_size, stat.st_mtime_ns) for stat in stats]

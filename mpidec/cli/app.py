@@ -22,8 +22,7 @@ app.command()(submit.submit)
 
 @app.callback(invoke_without_command=True)
 def _top(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
     """Distributed optimization over MPI, with the true bytes on the wire logged to HDF5."""
     if context.invoked_subcommand is None:

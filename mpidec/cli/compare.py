@@ -32,9 +32,7 @@ def compare(file: Annotated[Path, typer.Argument(metavar="STUDY.toml")], **flags
     for number, run in enumerate(study.runs, 1):
         print(f"[{number}/{len(study.runs)}] {run.label}: ", end="", file=sys.stderr, flush=True)
         code = 0 if run.refusal or run.is_done() else _execute(run)
-        print(
-            run.refusal or (run.status() or "failed") + " (done before)" * (not run.started), file=sys.stderr
-        )
+        print(run.refusal or (run.status() or "failed") + " (done before)" * (not run.started), file=sys.stderr)
         if code in (130, 143):
             print("Stopped. The same command goes on from here.", file=sys.stderr)
             return code
@@ -53,12 +51,6 @@ def _execute(run: "Run") -> int:
     with log.open("w") as stream:
         code = launch_job(job, stdout=stream, stderr=subprocess.STDOUT)
     if code == 2:
-        messages = [
-            line
-            for line in log.read_text(errors="replace").splitlines()
-            if line.startswith("mpidec: error: ")
-        ]
-        run.refusal = "refused: " + (
-            messages[0].removeprefix("mpidec: error: ") if messages else f"see {log}"
-        )
+        messages = [line for line in log.read_text(errors="replace").splitlines() if line.startswith("mpidec: error: ")]
+        run.refusal = "refused: " + (messages[0].removeprefix("mpidec: error: ") if messages else f"see {log}")
     return code

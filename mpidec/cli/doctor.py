@@ -34,9 +34,7 @@ def doctor(**flags: Any) -> int:
         return 0
     _describe_library()
     ranks = job.n if job.n or job.hostfile else 2
-    return (
-        launch(["doctor", *job.arguments()], ranks, job.hostfile) if starts_ranks(ranks, job.hostfile) else 0
-    )
+    return launch(["doctor", *job.arguments()], ranks, job.hostfile) if starts_ranks(ranks, job.hostfile) else 0
 
 
 def _describe_library() -> None:
@@ -72,7 +70,5 @@ def _examine_ranks(job: Job) -> None:
             if root:
                 measured = f"latency {format_seconds(latency)}, bandwidth {format_rate(bandwidth)}"
                 _say(
-                    "link",
-                    f"rank 0 to rank {peer} on {hosts[peer]}: {measured}"
-                    + " (emulated)" * bool(job.bandwidth),
+                    "link", f"rank 0 to rank {peer} on {hosts[peer]}: {measured}" + " (emulated)" * bool(job.bandwidth)
                 )

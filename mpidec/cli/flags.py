@@ -19,16 +19,12 @@ def job_flags(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any
         for name in (name for name in names or OPTIONS if name not in without):
             field, flag = OPTIONS[name], "--" + name.replace("_", "-")
             kind, text = field.metadata["kind"], field.metadata["help"]
-            spellings = (
-                ["-n", "--ranks"] if name == "n" else [f"{flag}/--no-{flag[2:]}" if kind is bool else flag]
-            )
+            spellings = ["-n", "--ranks"] if name == "n" else [f"{flag}/--no-{flag[2:]}" if kind is bool else flag]
             if field.default not in (None, False) and kind is not bool:
                 text += f" [default: {field.default}]"
             option = typer.Option(*spellings, help=text, metavar=_METAVARS.get(kind), show_default=False)
             annotation: Any = Annotated[(bool if kind is bool else str) | None, option]
-            own.append(
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
+            own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
         verb.__signature__ = inspect.Signature(own)
         verb.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
         return verb

@@ -16,16 +16,10 @@ _QUICK_FDLA = 64
 
 
 def graph(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[GRAPH]", help="A topology or an edge list file.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[GRAPH]", help="A topology or an edge list file.")] = None,
     named: Annotated[str | None, typer.Option("--graph", help="The same, as `mpidec run` takes it.")] = None,
-    agents: Annotated[
-        int | None, typer.Option("--agents", "-n", help="By default a file's nodes, or 10.")
-    ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="A weight rule or matrix file; by default metropolis.")
-    ] = None,
+    agents: Annotated[int | None, typer.Option("--agents", "-n", help="By default a file's nodes, or 10.")] = None,
+    weights: Annotated[str | None, typer.Option(help="A weight rule or matrix file; by default metropolis.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw the network into this PNG, PDF or SVG file.")] = None,
 ) -> None:
     """Print a network's spectrum, convergence factors and largest stepsizes, and draw it."""
@@ -41,9 +35,7 @@ def graph(
     )
     ends = f"1, {1 - chosen.gap:.6g}, ..., {chosen.lambda_min:.6g}"
     if n <= 24:
-        ends = ", ".join(
-            f"{round(value, 6) + 0:.6g}" for value in np.linalg.eigvalsh(chosen.matrix().toarray())[::-1]
-        )
+        ends = ", ".join(f"{round(value, 6) + 0:.6g}" for value in np.linalg.eigvalsh(chosen.matrix().toarray())[::-1])
     print(f"eigenvalues of W ({weights or 'metropolis'}): {ends}\n")
 
     shape = nx.empty_graph(n)
@@ -76,7 +68,5 @@ def _stepsizes(mixing: "Mixing") -> list[list[str]]:
     for name, method in ALGORITHMS.parts.items():
         if bound := getattr(method, "stepsize_bound", None):
             valid = mixing.lambda_min > method.lowest_eigenvalue + 1e-9  # type: ignore[attr-defined]
-            rows.append(
-                [name, f"{bound(mixing.lambda_min):.6g} / L" if valid else "none: lambda_min is too low"]
-            )
+            rows.append([name, f"{bound(mixing.lambda_min):.6g} / L" if valid else "none: lambda_min is too low"])
     return rows

@@ -56,4 +56,6 @@ def _parameter(parameter: inspect.Parameter) -> str:
         return f"{parameter.name}=(required)"
     if hasattr(default, "encode") and not isinstance(default, str):
         default = CODECS.name_of(default)
-    return f"{parameter.name}={('none' if parameter.name == 'schedule' else 'auto') if default is None else str(default).lower()}"
+    if default is None:
+        default = "none" if parameter.name == "schedule" else "auto"
+    return f"{parameter.name}={str(default).lower()}"

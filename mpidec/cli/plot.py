@@ -12,9 +12,7 @@ from mpidec.spec import choose
 
 
 def plot(
-    files: Annotated[
-        list[Path], typer.Argument(help="Result files. Runs that differ only in seed form a band.")
-    ],
+    files: Annotated[list[Path], typer.Argument(help="Result files. Runs that differ only in seed form a band.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="A PNG, PDF or SVG file.")] = Path("plot.png"),
     y: Annotated[
         str | None, typer.Option("--y", help="error (the default, where it can be found), objective, ...")

@@ -65,10 +65,7 @@ def _bar(columns: int | None) -> Iterator[Show]:
             bar.start()
             bar.console.show_cursor()  # an aborted job could not restore it
             bar.update(
-                task,
-                completed=max(now.round / max(now.rounds, 1), digits),
-                description=_describe(now),
-                refresh=True,
+                task, completed=max(now.round / max(now.rounds, 1), digits), description=_describe(now), refresh=True
             )
             drawn = time.monotonic()
 

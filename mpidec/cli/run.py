@@ -17,9 +17,7 @@ _PER_START = ("n", "hostfile", "force", "time_limit", "quiet")
 
 @job_flags()
 def run(
-    config: Annotated[
-        Path | None, typer.Argument(metavar="[JOB.toml]", help="A file of options; flags win.")
-    ] = None,
+    config: Annotated[Path | None, typer.Argument(metavar="[JOB.toml]", help="A file of options; flags win.")] = None,
     **flags: Any,
 ) -> int:
     """Solve a problem, and write its record."""

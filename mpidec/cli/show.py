@@ -33,9 +33,7 @@ def load_all(files: Sequence[Path]) -> list["Result"]:
 
 def show(
     files: Annotated[list[Path], typer.Argument(help="Result files, of finished, running or killed runs.")],
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON: an object, or a list for several.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON: an object, or a list for several.")] = False,
     status: Annotated[bool, typer.Option("--status", help="Print the status alone.")] = False,
 ) -> None:
     """Summarise result files."""

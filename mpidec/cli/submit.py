@@ -18,14 +18,10 @@ def submit(
         Path | None, typer.Argument(metavar="[FILE.toml]", help="A job, or a study for an array.")
     ] = None,
     time: Annotated[str, typer.Option(help="SLURM's time limit for each start, such as 30m.")] = "1h",
-    nodes: Annotated[
-        int | None, typer.Option("--nodes", "-N", help="Nodes to spread the ranks over.")
-    ] = None,
+    nodes: Annotated[int | None, typer.Option("--nodes", "-N", help="Nodes to spread the ranks over.")] = None,
     partition: Annotated[str | None, typer.Option(help="SLURM's partition.")] = None,
     account: Annotated[str | None, typer.Option(help="SLURM's account.")] = None,
-    sbatch: Annotated[
-        list[str] | None, typer.Option(help="Another option for sbatch, as --sbatch=--qos=long.")
-    ] = None,
+    sbatch: Annotated[list[str] | None, typer.Option(help="Another option for sbatch, as --sbatch=--qos=long.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the script, and submit nothing.")] = False,
     **flags: Any,
 ) -> None:
@@ -47,9 +43,7 @@ def submit(
     else:
         jobs = [_checked(read_job(config, flags))]
         name = Path(str(jobs[0].out)).stem
-    script = slurm.batch_script(
-        jobs, slurm.Request(name, time, nodes, partition, account, sbatch or ()), array
-    )
+    script = slurm.batch_script(jobs, slurm.Request(name, time, nodes, partition, account, sbatch or ()), array)
     print(script.rstrip() if dry_run else slurm.submit(script))
 
 

@@ -49,19 +49,12 @@ class Launcher:
         open_mpi, loaded = is_open_mpi(), library.loaded_path()
         folders = [str(loaded.parent.parent / "bin")] if loaded else [os.path.join(sys.prefix, "bin")]
         names = ["mpiexec", "mpiexec.openmpi" if open_mpi else "mpiexec.mpich", "mpirun"]
-        found = [
-            shutil.which(name, path=folder) for folder in (*folders, *os.get_exec_path()) for name in names
-        ]
+        found = [shutil.which(name, path=folder) for folder in (*folders, *os.get_exec_path()) for name in names]
         if chosen := os.environ.get("MPIDEC_MPIEXEC"):
             found = [shutil.which(chosen)]
         for path in dict.fromkeys(filter(None, found)):
-            probe = subprocess.run(
-                [path, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL
-            )
-            if (
-                probe.returncode == 0
-                and any(word in probe.stdout for word in ("Open MPI", "OpenRTE")) == open_mpi
-            ):
+            probe = subprocess.run([path, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+            if probe.returncode == 0 and any(word in probe.stdout for word in ("Open MPI", "OpenRTE")) == open_mpi:
                 return cls(path, open_mpi)
         tried = ", ".join(dict.fromkeys(filter(None, found))) or "none found"
         raise InputError(
@@ -93,9 +86,7 @@ class Launcher:
             words += ["--oversubscribe"]
             if os.geteuid() == 0:  # as in most containers
                 environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-            words += [
-                word for name in environment if slots and name.startswith(_FORWARDED) for word in ("-x", name)
-            ]
+            words += [word for name in environment if slots and name.startswith(_FORWARDED) for word in ("-x", name)]
         with tempfile.NamedTemporaryFile("w", prefix="mpidec-hosts-") as file:
             if slots:
                 separator = " slots=" if self.open_mpi else ":"
@@ -146,9 +137,7 @@ def supervise(command: list[str], environment: dict[str, str], **streams: Any) -
     )
 
     def forward(number: int, frame: Any) -> None:
-        process.send_signal(
-            signal.SIGTERM if number == signal.SIGINT and number in received else signal.SIGUSR1
-        )
+        process.send_signal(signal.SIGTERM if number == signal.SIGINT and number in received else signal.SIGUSR1)
         received.append(number)
 
     previous = {number: signal.signal(number, forward) for number in STOPPING}

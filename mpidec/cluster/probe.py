@@ -23,7 +23,8 @@ def _one_way_seconds(transport: Transport, peer: int, size: int) -> float:
     if transport.rank not in (0, peer):
         return 1.0
     lane, message = transport.lane_to(peer - transport.rank, 0), np.ones(size, np.uint8)
-    ping, times, start = [(lane, transport.buffer(message))], [], perf_counter()
+    ping, start = [(lane, transport.buffer(message))], perf_counter()
+    times: list[float] = []
     while message[0]:
         before = perf_counter()
         if transport.rank:

@@ -70,23 +70,14 @@ def batch_script(jobs: Sequence[Job], request: Request, array: bool = False) -> 
     }
     if (request.nodes or 1) > ranks:
         raise InputError(f"{ranks} ranks cannot fill {request.nodes} nodes")
-    directives = [
-        *(f"--{key}={value}" for key, value in options.items() if value),
-        "--requeue",
-        *request.extra,
-    ]
+    directives = [*(f"--{key}={value}" for key, value in options.items() if value), "--requeue", *request.extra]
     lines = ["#!/bin/bash", *map(_directive, directives), ""]
     lines += [f"cd {shlex.quote(os.getcwd())} || exit", f"mpidec=({shlex.join(MPIDEC)})"]
     settings = [
-        f"ranks={job.n or 1} out={shlex.quote(str(job.out))} job=({shlex.join(job.arguments())})"
-        for job in jobs
+        f"ranks={job.n or 1} out={shlex.quote(str(job.out))} job=({shlex.join(job.arguments())})" for job in jobs
     ]
     if array:
-        lines += [
-            'case "$SLURM_ARRAY_TASK_ID" in',
-            *(f"    {i}) {text} ;;" for i, text in enumerate(settings)),
-            "esac",
-        ]
+        lines += ['case "$SLURM_ARRAY_TASK_ID" in', *(f"    {i}) {text} ;;" for i, text in enumerate(settings)), "esac"]
     else:
         lines += settings
     lines.append('nodes=(--nodes="$((ranks < SLURM_JOB_NUM_NODES ? ranks : SLURM_JOB_NUM_NODES))")')
@@ -101,9 +92,7 @@ def srun_mpi() -> str:
 def submit(script: str) -> str:
     """Hand the script to sbatch, and return its answer."""
     if not shutil.which("sbatch"):
-        raise InputError(
-            "sbatch is not on PATH: submit from a login node, or print the script with --dry-run"
-        )
+        raise InputError("sbatch is not on PATH: submit from a login node, or print the script with --dry-run")
     done = subprocess.run(["sbatch"], input=script, capture_output=True, text=True)
     if done.returncode:
         raise InputError(f"SLURM refused the job: {done.stderr.strip()}")

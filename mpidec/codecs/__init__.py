@@ -7,15 +7,7 @@ from mpidec.spec import Catalogue
 
 CODECS = Catalogue(
     "compressor",
-    {
-        "none": Identity,
-        "ternary": Ternary,
-        "qsgd": QSGD,
-        "rand-k": RandK,
-        "top-k": TopK,
-        "sign": Sign,
-        "round": Round,
-    },
+    {"none": Identity, "ternary": Ternary, "qsgd": QSGD, "rand-k": RandK, "top-k": TopK, "sign": Sign, "round": Round},
 )
 
 __all__ = ["CODECS", "QSGD", "Codec", "Identity", "RandK", "Round", "Sign", "Ternary", "TopK"]

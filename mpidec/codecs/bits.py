@@ -58,7 +58,7 @@ def peek(buf: np.ndarray, position: int) -> int:
     else:
         for i in range(len(buf) - at):
             word |= np.uint64(buf[at + i]) << np.uint64(8 * i)
-    return np.int64(word >> np.uint64(position & 7)) & (2**56 - 1)  # type: ignore[return-value]
+    return np.int64(word >> np.uint64(position & 7)) & (2**56 - 1)
 
 
 @inlined

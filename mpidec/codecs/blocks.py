@@ -71,14 +71,7 @@ def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
 
 @lean_kernel
 def quantize(
-    x: np.ndarray,
-    block: int,
-    levels: int,
-    norm: float,
-    rule: int,
-    key: int,
-    scales: np.ndarray,
-    symbols: np.ndarray,
+    x: np.ndarray, block: int, levels: int, norm: float, rule: int, key: int, scales: np.ndarray, symbols: np.ndarray
 ) -> bool:
     """Fill ``scales`` (two bytes a block) and ``symbols``. False if ``x`` is not finite."""
     real, limits = x.dtype.type, np.finfo(x.dtype)
@@ -118,9 +111,7 @@ def quantize(
 
 
 @lean_kernel
-def dequantize(
-    scales: np.ndarray, symbols: np.ndarray, block: int, levels: int, rule: int, out: np.ndarray
-) -> None:
+def dequantize(scales: np.ndarray, symbols: np.ndarray, block: int, levels: int, rule: int, out: np.ndarray) -> None:
     """The floats that ``scales`` and ``symbols`` stand for."""
     real = out.dtype.type
     step, offset = (real(2), real(1)) if rule == SIGN else (real(1 / levels), real(0))

@@ -138,13 +138,7 @@ def _filter(x: np.ndarray, threshold: float, ties: int, positions: np.ndarray, v
 
 @kernel
 def _write_largest(
-    positions: np.ndarray,
-    values: np.ndarray,
-    threshold: float,
-    ties: int,
-    d: int,
-    kept: np.ndarray,
-    buf: np.ndarray,
+    positions: np.ndarray, values: np.ndarray, threshold: float, ties: int, d: int, kept: np.ndarray, buf: np.ndarray
 ) -> int:
     """Fill ``kept``, and write the gaps between positions. No ``positions`` means 0, 1, 2, ..."""
     k = len(kept)

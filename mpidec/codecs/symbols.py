@@ -92,7 +92,7 @@ def read(buf: np.ndarray, width: int, symbols: np.ndarray) -> int:
         size = 4 + int.from_bytes(buf.data[1:4], "little")
         packed = _workspace.packed[: max_bytes(len(symbols), width) - 1]
         try:
-            filled = _workspace.decompressor.stream_reader(buf[4:size].data).readinto(packed.data)  # type: ignore[arg-type]
+            filled = _workspace.decompressor.stream_reader(buf[4:size].data).readinto(packed.data)
         except zstandard.ZstdError as error:
             raise CorruptMessageError(f"the message's symbols do not decode: {error}") from None
         if filled != len(packed):
@@ -137,9 +137,7 @@ def _unpack(packed: np.ndarray, width: int, symbols: np.ndarray) -> None:
 
 
 @kernel
-def _write_gaps_or_packed(
-    symbols: np.ndarray, width: int, positions: np.ndarray, buf: np.ndarray
-) -> tuple[int, bool]:
+def _write_gaps_or_packed(symbols: np.ndarray, width: int, positions: np.ndarray, buf: np.ndarray) -> tuple[int, bool]:
     n = len(symbols)
     size, nonzeros = 1 + (n * width + 7) // 8, np.int32(0)
     for j in range(n):
@@ -151,7 +149,7 @@ def _write_gaps_or_packed(
             return length, False
     buf[0] = PACKED
     _pack(symbols, width, buf[1:size])
-    return size, size >= _SHORT and _bits_per_byte(buf[1:size]) < _WORTH_CODING
+    return size, size >= _SHORT and (width == 2 or _bits_per_byte(buf[1:size]) < _WORTH_CODING)
 
 
 @kernel
@@ -181,10 +179,7 @@ def _write_gaps(symbols: np.ndarray, width: int, positions: np.ndarray, buf: np.
     for j in range(n if width > 2 else 0):
         magnitude = abs(np.int32(symbols[j]))
         larger, excess = larger + (magnitude > 1), excess + max(magnitude - 2, 0)
-    gap_bits, size_bits = (
-        bits.rice_parameter(n - count, count + 1),
-        min(bits.rice_parameter(excess, larger), 7),
-    )
+    gap_bits, size_bits = (bits.rice_parameter(n - count, count + 1), min(bits.rice_parameter(excess, larger), 7))
     run_bits = min(bits.rice_parameter(count - larger, larger + 1), 15)
     writer = bits.put(buf, (0, 0, 0), gap_bits << 3 | size_bits, 8)
     if width > 2:

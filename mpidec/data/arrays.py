@@ -39,8 +39,7 @@ class ArrayTable(Table):
         if y.dtype.kind in "fiub" and np.isfinite(y).all():
             return y.astype(float)
         cells = [
-            cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-            for cell in y.tolist()
+            cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell) for cell in y.tolist()
         ]
         return parse_labels(cells, self.name, "row", (rows + 1).tolist())
 
@@ -65,9 +64,7 @@ class ArrayTable(Table):
         names = list(names)
         found = [wanted] if wanted in names else [name for name in names if name.lower() == wanted.lower()]
         if not found:
-            raise InputError(
-                f"{self.name} must hold the arrays X and y, but it has {', '.join(names[:20]) or 'none'}"
-            )
+            raise InputError(f"{self.name} must hold the arrays X and y, but it has {', '.join(names[:20]) or 'none'}")
         return found[0]
 
 
@@ -90,9 +87,9 @@ class NpzTable(ArrayTable):
     def _header(self, archive: Any, key: str) -> tuple[Any, tuple[int, ...], bool, np.dtype]:
         stream = archive.open(f"{key}.npy")
         old = np.lib.format.read_magic(stream) == (1, 0)
-        shape, by_column, dtype = (
-            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        )(stream)
+        shape, by_column, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+            stream
+        )
         if dtype.hasobject:
             raise InputError(
                 f"{self.name}: {key} holds Python objects, which are never unpickled. Save numbers or text"
@@ -116,9 +113,7 @@ class NpzTable(ArrayTable):
                 return
             for group in self._stretches(rows):
                 height, row_bytes = group[-1] + 1 - group[0], self._width * dtype.itemsize
-                while (
-                    behind := origin + group[0] * row_bytes - stream.tell()
-                ) > 0:  # seeking skips the checksum
+                while (behind := origin + group[0] * row_bytes - stream.tell()) > 0:  # seeking skips the checksum
                     stream.read(min(behind, BATCH_BYTES))
                 block = np.frombuffer(stream.read(height * row_bytes), dtype).reshape(height, self._width)
                 yield Shard(block[group - group[0]], self._labels(group))

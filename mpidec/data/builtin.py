@@ -48,15 +48,11 @@ class Synthetic(Table):
         require_integer("classes", classes, 2, limits.CLASSES)
         require_integer("seed", seed, 0)
         limits.require_dimension(features, "features")
-        limits.require_memory(
-            8 * (rows + features * (4 + classes * (task == "softmax"))), "this synthetic problem"
-        )
+        limits.require_memory(8 * (rows + features * (4 + classes * (task == "softmax"))), "this synthetic problem")
         self.name, self.rows, self._task, self._seed, self._noise = "synthetic", rows, task, seed, noise
         self._features, self._filled = features, max(1, round(density * features))
         self._scales = np.geomspace(1, condition**-0.5, features)
-        truth = np.random.default_rng([seed, 0]).standard_normal(
-            (features, classes if task == "softmax" else 1)
-        )
+        truth = np.random.default_rng([seed, 0]).standard_normal((features, classes if task == "softmax" else 1))
         self._truth = truth / np.sqrt(np.square(self._scales).mean() * self._filled)
 
     def batches(self, rows: np.ndarray) -> Iterator[Shard]:
@@ -66,11 +62,7 @@ class Synthetic(Table):
             X = self._draw(rng, height)
             signal = X @ self._truth if hasattr(X, "indptr") else np.einsum("ij,jk->ik", X, self._truth)
             scores = signal + self._noise * rng.standard_normal(signal.shape)
-            y = {
-                "least-squares": scores[:, 0],
-                "logistic": np.sign(scores[:, 0]),
-                "softmax": scores.argmax(axis=1),
-            }
+            y = {"least-squares": scores[:, 0], "logistic": np.sign(scores[:, 0]), "softmax": scores.argmax(axis=1)}
             yield Shard(X[group % height], y[self._task][group % height].astype(float))
 
     def _draw(self, rng: np.random.Generator, height: int) -> Any:
@@ -108,6 +100,5 @@ def digits(task: str) -> Table:
 
 
 DATA_SETS = Catalogue(
-    "data set",
-    {"synthetic": Synthetic, "breast-cancer": breast_cancer, "diabetes": diabetes, "digits": digits},
+    "data set", {"synthetic": Synthetic, "breast-cancer": breast_cancer, "diabetes": diabetes, "digits": digits}
 )

@@ -37,9 +37,7 @@ class Delimited:
         for number, line in numbered:
             if line[:1] in _BLANK and not line.strip(_BLANK):
                 continue
-            if line[0] == "#" and not line.startswith(
-                ("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME", "##,")
-            ):
+            if line[0] == "#" and not line.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME", "##,")):
                 self.comment = self.comment if started else line.lstrip("# ")
                 continue
             if '"' in line:

@@ -20,17 +20,13 @@ class ImageSet:
     def __init__(self, folder: str, training: bool) -> None:
         root = Path(folder).expanduser()
         if not root.is_dir():
-            raise InputError(
-                f"--data must name a folder of CIFAR-10 batches or IDX files, but {folder!r} is not one"
-            )
+            raise InputError(f"--data must name a folder of CIFAR-10 batches or IDX files, but {folder!r} is not one")
         files = sorted(path for pattern in ("*", "*/*") for path in root.glob(pattern) if path.is_file())
 
         def named(pattern: str) -> list[Path]:
             """One file for each name, where a folder holds both the plain and the compressed one."""
             found = [path for path in files if re.fullmatch(rf"{pattern}(\.gz)?", path.name, re.IGNORECASE)]
-            return list({path.name.lower().removesuffix(".gz"): path for path in reversed(found)}.values())[
-                ::-1
-            ]
+            return list({path.name.lower().removesuffix(".gz"): path for path in reversed(found)}.values())[::-1]
 
         part = "train" if training else "(t10k|test)"
         images, labels = (named(rf".*{part}-{kind}[-.]idx\d-ubyte") for kind in ("images", "labels"))
@@ -58,9 +54,7 @@ class ImageSet:
         self._scan(lambda start, rows: labels.append(rows[:, 0].copy()))
         self.labels = np.concatenate([*labels, np.empty(0, np.uint8)])
         if self.labels.max(initial=0) > 9:
-            raise InputError(
-                f"{str(batches[0].parent)!r} has the label {self.labels.max()}, so it is not CIFAR-10"
-            )
+            raise InputError(f"{str(batches[0].parent)!r} has the label {self.labels.max()}, so it is not CIFAR-10")
 
     def _open_idx(self, images: Path, labels: Path) -> None:
         count, height, width = _idx_header(images, 3)
@@ -68,9 +62,7 @@ class ImageSet:
         self.shape, self._sources, self._skip = (1, height, width), [(images, 16)], 0
         self.labels = np.frombuffer(_read(labels, -1)[8:], np.uint8)
         if not (count == len(self.labels) == _idx_header(labels, 1)[0] and height and width):
-            raise InputError(
-                f"{str(images)!r} has {count} images, but {str(labels)!r} has {len(self.labels)} labels"
-            )
+            raise InputError(f"{str(images)!r} has {count} images, but {str(labels)!r} has {len(self.labels)} labels")
 
     def _scan(self, visit: Callable[[int, np.ndarray], None]) -> int:
         from xopen import xopen
@@ -98,9 +90,7 @@ class ImageSet:
             pixels[first:last] = block[rows[first:last] - start, self._skip :]
 
         if (found := self._scan(keep)) != self.rows:
-            raise InputError(
-                f"{str(self._sources[0][0])!r} has {found} images, but its header says {self.rows}"
-            )
+            raise InputError(f"{str(self._sources[0][0])!r} has {found} images, but its header says {self.rows}")
         return pixels.reshape(len(rows), *self.shape)
 
 

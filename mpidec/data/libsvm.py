@@ -37,13 +37,9 @@ class LibsvmTable(Table):
 
     def batches(self, rows: np.ndarray) -> Iterator[Shard]:
         for numbers, lines in pick_lines(self._lines(), rows):
-            labels, pairs = zip(
-                *((*line.partition("#")[0].split(None, 1), "")[:2] for line in lines), strict=True
-            )
+            labels, pairs = zip(*((*line.partition("#")[0].split(None, 1), "")[:2] for line in lines), strict=True)
             if odd := next((i for i, label in enumerate(labels, 1) if ":" in label or "," in label), 0):
-                raise InputError(
-                    f"{self.name}, line {numbers[odd - 1]}: {labels[odd - 1][:40]!r} is not one label"
-                )
+                raise InputError(f"{self.name}, line {numbers[odd - 1]}: {labels[odd - 1][:40]!r} is not one label")
             try:
                 X = _parse(pairs)
             except (ValueError, OverflowError) as error:
@@ -68,9 +64,7 @@ def _diagnose(pairs: str, where: str) -> None:
         if index == "qid":
             continue
         if is_number(index) and limits.DIMENSION <= float(index) < np.inf:
-            limits.require_dimension(
-                int(float(index)) + (float(index) == limits.DIMENSION), f"{where}: index {index}"
-            )
+            limits.require_dimension(int(float(index)) + (float(index) == limits.DIMENSION), f"{where}: index {index}")
         if not (colon and index.isascii() and index.isdigit() and is_number(value)):
             raise InputError(f"{where}: {pair[:40]!r} is not index:value, a whole number and a number")
         if int(index) <= last:

@@ -59,9 +59,7 @@ def open_table(source: str, task: str, label: str | None = None) -> Table:
     if is_builtin(source):
         table = DATA_SETS.build(source, task)
     elif not os.path.exists(os.path.expanduser(source)) and re.fullmatch(r"[\w-]+(:.*)?", source):
-        raise InputError(
-            f"data file {source!r} does not exist, and the built-in sets are {', '.join(DATA_SETS.parts)}"
-        )
+        raise InputError(f"data file {source!r} does not exist, and the built-in sets are {', '.join(DATA_SETS.parts)}")
     else:
         table = _open_file(require_file(source, "data file"), label)
     if label is not None and not isinstance(table, SpreadsheetTable):
@@ -97,9 +95,5 @@ def deal_rows(
     bounds = [(i * size + min(i, extra), (i + 1) * size + min(i + 1, extra)) for i in wanted]
     if how == "contiguous":
         return [np.arange(*span) for span in bounds]
-    order = (
-        np.random.default_rng(seed).permutation(rows)
-        if how == "shuffled"
-        else labels().argsort(kind="stable")
-    )
+    order = np.random.default_rng(seed).permutation(rows) if how == "shuffled" else labels().argsort(kind="stable")
     return [np.sort(order[start:stop]) for start, stop in bounds]

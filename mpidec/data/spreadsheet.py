@@ -54,20 +54,12 @@ class SpreadsheetTable(Table):
             words = [cell for cell in filled if not _numeric(cell) and cell.lower() not in MISSING]
             if len(filled) > max(1, self._width // 2) or len(filled) > 2 * len(words) or _numeric(filled[0]):
                 break
-            if (
-                len(cells) == self._width
-                and skipped + 1 < len(head)
-                and any(map(_numeric, head[skipped + 1]))
-            ):
+            if len(cells) == self._width and skipped + 1 < len(head) and any(map(_numeric, head[skipped + 1])):
                 break
             skipped += 1
         for row in (skipped + 1, skipped):  # a title may be as wide as the table
             if row < len(head) - 1 and self._is_header(head[row], head[row + 1 :]):
-                if (
-                    row == skipped
-                    or not any(map(_numeric, head[skipped]))
-                    and len(head[skipped]) < len(head[row])
-                ):
+                if row == skipped or not any(map(_numeric, head[skipped])) and len(head[skipped]) < len(head[row]):
                     return row + 1, head[row]
         if len(head) == skipped + 1 and not any(map(_numeric, head[skipped])):
             return skipped + 1, head[skipped]
@@ -76,9 +68,7 @@ class SpreadsheetTable(Table):
 
     def _is_header(self, cells: list[str], below: list[list[str]]) -> bool:
         """A header has words above columns of numbers. One word among numbers is a bad cell, not a heading."""
-        numeric = [
-            c for c in range(len(cells)) if sum(c < len(r) and _numeric(r[c]) for r in below) * 2 > len(below)
-        ]
+        numeric = [c for c in range(len(cells)) if sum(c < len(r) and _numeric(r[c]) for r in below) * 2 > len(below)]
         above = [cells[c] for c in numeric if cells[c]]
         words = [cell for cell in above if not _numeric(cell) and cell.lower() not in MISSING]
         numbers = [cell for cell in above if _numeric(cell)]
@@ -104,9 +94,7 @@ class SpreadsheetTable(Table):
         elif self._names:
             raise unknown(f"column of {self.name}", label, self._names[:50])
         else:
-            raise InputError(
-                f"{self.name} has no header, so give --label as a position from 1, not {label!r}"
-            )
+            raise InputError(f"{self.name} has no header, so give --label as a position from 1, not {label!r}")
         self._label = column
         self._features = [c for c in self._columns if c != column]
         if self._names:
@@ -116,10 +104,7 @@ class SpreadsheetTable(Table):
     def conform(self, header: list[str], label: str, other: str) -> None:
         if self.header is None:
             return
-        mine, wanted = (
-            [_key(self._names[c]) for c in (*self._features, self._label)],
-            [*map(_key, [*header, label])],
-        )
+        mine, wanted = ([_key(self._names[c]) for c in (*self._features, self._label)], [*map(_key, [*header, label])])
         if mine == wanted:
             return
         if sorted(mine) != sorted(wanted) or len(set(mine)) < len(mine):
@@ -157,30 +142,22 @@ class SpreadsheetTable(Table):
             grid = np.array(table, object)
             features, labels = grid[:, self._features], grid[:, self._label].tolist()
             if self._decimal_comma:  # a point is then a thousands separator, which must not pass as decimal
-                features = np.frompyfunc(lambda cell: cell.replace(".", "!").replace(",", "."), 1, 1)(
-                    features
-                )
+                features = np.frompyfunc(lambda cell: cell.replace(".", "!").replace(",", "."), 1, 1)(features)
                 labels = [cell.replace(",", ".") if _numeric(cell) else cell for cell in labels]
             try:
                 X = features.astype(float)
             except ValueError:
-                X = np.frompyfunc(lambda cell: float(cell) if is_number(cell) else np.nan, 1, 1)(
-                    features
-                ).astype(float)
+                X = np.frompyfunc(lambda cell: float(cell) if is_number(cell) else np.nan, 1, 1)(features).astype(float)
             if not np.isfinite(X).all():
                 row, feature = np.argwhere(~np.isfinite(X))[0]
-                raise self._bad_cell(
-                    numbers[row], self._features[feature], table[row][self._features[feature]]
-                )
+                raise self._bad_cell(numbers[row], self._features[feature], table[row][self._features[feature]])
             yield Shard(X, parse_labels(labels, self.name, f"{self._column(self._label)}, row", numbers))
 
     def _fit(self, cells: list[str], number: int) -> None:
         if (count := len(cells if len(cells) < self._width else trimmed(cells))) > self._width or len(
             cells
         ) < self._width:
-            raise InputError(
-                f"{self.name}, row {number}: {count} cells, where the other rows have {self._width}"
-            )
+            raise InputError(f"{self.name}, row {number}: {count} cells, where the other rows have {self._width}")
         del cells[self._width :]
 
     def _column(self, column: int) -> str:
@@ -191,9 +168,7 @@ class SpreadsheetTable(Table):
         if cell.lower() in MISSING:
             cause = "the value is missing" + (f" ({cell!r})" if cell else "")
         elif self._decimal_comma and "." in cell and any(map(str.isdigit, cell)):
-            cause = (
-                f"{cell[:40]!r} has a point, but the file has decimal commas. Remove any thousands separators"
-            )
+            cause = f"{cell[:40]!r} has a point, but the file has decimal commas. Remove any thousands separators"
         else:
             cause = f"{cell[:40]!r} is not a finite number. If this column is the label, name it with --label"
         return InputError(f"{self.name}, row {number}, {self._column(column)}: {cause}")

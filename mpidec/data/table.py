@@ -60,9 +60,7 @@ class Table:
                 sparse.append(X)
             else:
                 if dense is None:
-                    limits.require_memory(
-                        len(rows) * X.shape[1] * X.itemsize, f"this rank's share of {self.name}"
-                    )
+                    limits.require_memory(len(rows) * X.shape[1] * X.itemsize, f"this rank's share of {self.name}")
                     dense = np.empty((len(rows), X.shape[1]), dtype)
                 dense[filled : filled + len(X)] = X
             labels.append(batch.y)

@@ -140,9 +140,7 @@ def _is_finished(saved: Saved, settings: Settings) -> bool:
         raise InputError(f"{name} diverged, so it cannot be resumed: start again with a smaller stepsize")
     stricter = settings.tol is not None and settings.tol < saved.attributes["config"]["tol"]
     stricter |= settings.target != saved.attributes["config"].get("target")
-    if (status == "converged" and not stricter) or (
-        status == "round-limit" and saved.round == settings.rounds
-    ):
+    if (status == "converged" and not stricter) or (status == "round-limit" and saved.round == settings.rounds):
         return True
     if saved.round >= settings.rounds:
         raise InputError(f"{name} has done {saved.round:,} rounds: set a round limit above that")

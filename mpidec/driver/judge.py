@@ -60,9 +60,7 @@ class Judge:
         """
         gap = every - k % every if every else usual_gap(k)
         if not every and 0 < tol < residual < self.last_residual < math.inf:
-            needed = (
-                (k - self.last_record) * math.log(residual / tol) / math.log(self.last_residual / residual)
-            )
+            needed = (k - self.last_record) * math.log(residual / tol) / math.log(self.last_residual / residual)
             gap = min(gap, max(math.ceil(1.05 * needed), gap // 8))
         self.size_scale = max(self.size_scale, reading.size)
         self.next_record, self.last_record, self.last_residual = k + gap, k, residual

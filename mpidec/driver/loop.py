@@ -149,9 +149,7 @@ class Loop:
             values["error"] = reading.distance / self._judge.first_distance
         if self._run.annotate:
             values |= self._run.annotate(self._net.round)
-        return (
-            values | reading.extras | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
-        )
+        return values | reading.extras | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
 
     def _residual(self, values: dict[str, Any]) -> float:
         """What must fall below the tolerance."""
@@ -176,9 +174,7 @@ class Loop:
         self._stride = max(1, min(int(seconds / max(self._round_seconds, 1e-9)), 8 * self._stride))
         if settings.progress and self._recorder.history["round"]:
             last = {name: column[-1] for name, column in self._recorder.history.items()}
-            settings.progress(
-                Progress(k, settings.rounds, last["objective"], self._residual(last), self._tol)
-            )
+            settings.progress(Progress(k, settings.rounds, last["objective"], self._residual(last), self._tol))
         until = min(k + self._stride, self._judge.next_record, settings.rounds)
         return _Order(_STATUSES.index(status), bool(save), until, self._judge.next_record)
 
@@ -231,9 +227,7 @@ def _require_same_data(saved: list[Any], now: list[Any]) -> None:
     """Compare each agent's digest, and its value and gradient norm at the start, which any f_i has."""
     for agent, (old, new, before, after) in enumerate(zip(saved[0], now[0], saved[1], now[1], strict=True)):
         if old != new or not all(map(_close, before, after)):
-            raise InputError(
-                f"the data or function of agent {agent}, or x0, has changed since the checkpoint"
-            )
+            raise InputError(f"the data or function of agent {agent}, or x0, has changed since the checkpoint")
 
 
 def _close(a: float, b: float) -> bool:

@@ -86,10 +86,7 @@ def lay_out(
             fields = vars(found) | {"edges": found.edges.tolist(), "weights": found.weights.tolist()}
     shared = None
     if fields := transport.announce(fields):
-        arrays = {
-            "edges": np.array(fields["edges"], np.int64).reshape(-1, 2),
-            "weights": np.array(fields["weights"]),
-        }
+        arrays = {"edges": np.array(fields["edges"], np.int64).reshape(-1, 2), "weights": np.array(fields["weights"])}
         shared = Mixing(**fields | arrays)
     with transport.agreed():
         return Placement(shared.agents if shared else count, transport.size, master), shared
@@ -148,9 +145,7 @@ def require_room(transport: Transport, placement: Placement, d: int, itemsize: i
     """Refuse a job whose vectors cannot fit on this host: about four for each agent and six for each rank."""
     here = [rank for rank, host in enumerate(transport.hosts) if host == transport.hosts[transport.rank]]
     agents = sum(placement.counts[rank] for rank in here)
-    limits.require_memory(
-        (4 * agents + 6 * len(here)) * d * itemsize, f"dimension {d:,} with {agents} agent(s)"
-    )
+    limits.require_memory((4 * agents + 6 * len(here)) * d * itemsize, f"dimension {d:,} with {agents} agent(s)")
 
 
 def _parts(task: Task, saved: Saved | None) -> tuple[Any, Any]:
@@ -194,15 +189,11 @@ def _starting_point(values: Any, placement: Placement) -> np.ndarray:
 
 def _objective(transport: Transport, local: Any, agent: int) -> Any:
     if not callable(local):
-        raise InputError(
-            f"local must be a function from an agent's number to its objective, not {local!r:.60}"
-        )
+        raise InputError(f"local must be a function from an agent's number to its objective, not {local!r:.60}")
     transport.activity = lambda: f"while building agent {agent}"
     objective = local(agent)
     if not (hasattr(objective, "value") and hasattr(objective, "grad")):
-        raise InputError(
-            f"local({agent}) must return an objective such as Smooth(...), not {objective!r:.60}"
-        )
+        raise InputError(f"local({agent}) must return an objective such as Smooth(...), not {objective!r:.60}")
     return objective
 
 
@@ -223,9 +214,7 @@ def require_agreement(transport: Transport, values: dict[str, Any]) -> None:
 def _describe(algorithm: Any) -> dict[str, Any]:
     return {
         "algorithm": ALGORITHMS.name_of(algorithm),
-        "parameters": {
-            k: v for k, v in parameters_of(algorithm).items() if k not in ("compressor", "schedule")
-        },
+        "parameters": {k: v for k, v in parameters_of(algorithm).items() if k not in ("compressor", "schedule")},
         "compressor": CODECS.describe(getattr(algorithm, "compressor", None)),
         "schedule": SCHEDULES.describe(getattr(algorithm, "schedule", None)),
     }
@@ -238,9 +227,7 @@ def base_config(algorithm: Any, net: Network, graph: Any, weights: Any) -> dict[
     return _describe(algorithm) | {
         "compressor_scope": scope if net.compressed else None,
         "regularizer": REGULARIZERS.describe(net.regularizer),
-        "graph": None
-        if master
-        else _name(graph, "ring" if weights is None or weights in WEIGHTS else "of W"),
+        "graph": None if master else _name(graph, "ring" if weights is None or weights in WEIGHTS else "of W"),
         "weights": None if master else _name(weights, "metropolis"),
         "agents": net.agents,
         "ranks": net.transport.size,

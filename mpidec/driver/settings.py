@@ -53,6 +53,4 @@ class Settings:
         self.checkpoints = bool(self.out) and not off
         if self.checkpoint_every is not None:
             self.checkpoint_every = None if off else units.duration(self.checkpoint_every, "checkpoint_every")
-        self.time_limit = (
-            math.inf if self.time_limit is None else units.duration(self.time_limit, "time_limit")
-        )
+        self.time_limit = math.inf if self.time_limit is None else units.duration(self.time_limit, "time_limit")

@@ -13,9 +13,7 @@ from mpidec.data.table import is_number
 from mpidec.errors import InputError
 from mpidec.files import require_file
 
-_HEADING = re.compile(
-    r"(source|target|from|to|src|dst|dest|start|end|u|v|i|j|(node|agent|vertex|host)[ _]?[12ab])"
-)
+_HEADING = re.compile(r"(source|target|from|to|src|dst|dest|start|end|u|v|i|j|(node|agent|vertex|host)[ _]?[12ab])")
 _WHOLE = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
 
 
@@ -34,9 +32,7 @@ def read_edge_list(path: Any) -> nx.Graph:
     rows = _without_heading(rows)
     for number, cells in rows:
         if len(cells) < 2 or not all(cells[:2]):
-            raise InputError(
-                f"{file.name}, line {number}: an edge needs two nodes, not {' '.join(cells)[:40]!r}"
-            )
+            raise InputError(f"{file.name}, line {number}: an edge needs two nodes, not {' '.join(cells)[:40]!r}")
         if cells[2:] != rows[0][1][2:] or len(cells) > 3 and cells[2][:1] != "{":
             raise InputError(
                 f"{file.name}, line {number}: an edge list has two columns. Give weights as a matrix, with --weights"
@@ -58,9 +54,7 @@ def _without_heading(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[
     """Leading rows are a title or a header if they are words above numbers, or end in a usual heading."""
     for first in range(min(5, len(rows) - 1), 0, -1):
         above, ends = rows[first - 1][1][:2], {node for _, cells in rows[first:] for node in cells[:2]}
-        if not ends & set(above) and not any(
-            _WHOLE.fullmatch(cell) for _, cells in rows[:first] for cell in cells[:2]
-        ):
+        if not ends & set(above) and not any(_WHOLE.fullmatch(cell) for _, cells in rows[:first] for cell in cells[:2]):
             headed = all(_HEADING.fullmatch(cell.lower()) for cell in above) and len(above) == 2
             titled = all(len(cells) == 1 for _, cells in rows[:first])
             if headed or titled or all(map(_WHOLE.fullmatch, ends)):
@@ -81,9 +75,7 @@ def read_matrix(path: Any) -> np.ndarray:
         except (ValueError, EOFError) as error:
             raise InputError(f"cannot read weight matrix {str(path)!r}: {error}") from None
     text = Delimited(path, "weight matrix")
-    rows = [
-        (number, [cell.replace(",", ".") for cell in cells]) for number, cells in text.rows(limits.AGENTS + 9)
-    ]
+    rows = [(number, [cell.replace(",", ".") for cell in cells]) for number, cells in text.rows(limits.AGENTS + 9)]
     while len(rows) > 1 and _is_heading(rows[0][1], len(rows[-1][1]), len(rows)):
         rows = rows[1:]
     named = all(len(cells) == len(rows) + 1 for _, cells in rows)
@@ -93,9 +85,7 @@ def read_matrix(path: Any) -> np.ndarray:
                 f"{text.name}, line {number}: {len(cells)} entries, but W has {len(rows)} rows and is square"
             )
         if bad := next((c for c, cell in enumerate(cells, 1) if c > named and not is_number(cell)), 0):
-            raise InputError(
-                f"{text.name}, line {number}, column {bad}: {cells[bad - 1][:40]!r} is not a number"
-            )
+            raise InputError(f"{text.name}, line {number}, column {bad}: {cells[bad - 1][:40]!r} is not a number")
     return np.array([cells[named:] for _, cells in rows], float)
 
 

@@ -109,9 +109,7 @@ def mixing(graph: Any = None, weights: Any = None, agents: int | None = None, *,
         values = np.asarray(WEIGHTS.build(rule, n, edges), float) if n > 1 else np.empty(0)
     gap, spread = laplacian_ends(n, edges, values)
     if n > 1 and gap < 1e-13:
-        raise InputError(
-            f"W must have the eigenvalue 1 once and none above it, but it also has {1 - gap:.6g}"
-        )
+        raise InputError(f"W must have the eigenvalue 1 once and none above it, but it also has {1 - gap:.6g}")
     return Mixing(n, edges, values, gap, spread, weights is not None)
 
 
@@ -171,14 +169,10 @@ def _given_matrix(weights: Any) -> Any:
     skew = abs(matrix - matrix.T).tocoo()
     if skew.nnz and skew.data.max() > 2 * _ROUNDING:
         i, j = skew.row[skew.data.argmax()], skew.col[skew.data.argmax()]
-        raise InputError(
-            f"W is not symmetric: W[{i}, {j}] = {matrix[i, j]:g}, W[{j}, {i}] = {matrix[j, i]:g}"
-        )
+        raise InputError(f"W is not symmetric: W[{i}, {j}] = {matrix[i, j]:g}, W[{j}, {i}] = {matrix[j, i]:g}")
     sums = matrix.sum(axis=1)
     if (off := np.abs(sums - 1) > _ROUNDING * np.diff(matrix.indptr).clip(1)).any():
-        raise InputError(
-            f"each row of W must sum to 1, but row {off.argmax()} sums to {sums[off.argmax()]:g}"
-        )
+        raise InputError(f"each row of W must sum to 1, but row {off.argmax()} sums to {sums[off.argmax()]:g}")
     return (matrix + matrix.T) / 2
 
 

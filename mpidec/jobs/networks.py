@@ -61,13 +61,9 @@ class NetworkProblem:
                 from mpidec.torch.defaults import for_networks
                 from mpidec.torch.objective import Classifier, Replica
             except ModuleNotFoundError as error:
-                raise InputError(
-                    f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})'
-                ) from None
+                raise InputError(f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})') from None
             if job.data is None or job.reference or job.target:
-                raise InputError(
-                    "a neural network needs --data, a folder of images, and has no reference solution"
-                )
+                raise InputError("a neural network needs --data, a folder of images, and has no reference solution")
             train, test = ImageSet(job.data, True), ImageSet(job.test_data or job.data, False)
             classes = int(train.labels.max()) + 1
             if test.shape != train.shape or test.labels.max() >= classes:
@@ -98,10 +94,7 @@ class NetworkProblem:
 
         def annotate(k: int) -> dict[str, float]:
             schedule = getattr(algorithm, "schedule", None)
-            return {
-                "epoch": k / per_epoch,
-                "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1),
-            }
+            return {"epoch": k / per_epoch, "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1)}
 
         defaults = {"rounds": self.epochs * per_epoch, "tol": 0.0, "record_every": per_epoch}
         about = {"rows": train.rows, "batch": batch, "rounds_per_epoch": per_epoch}

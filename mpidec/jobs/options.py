@@ -36,19 +36,13 @@ class Job:
     regularizer: str | None = _option(str, "A further term, such as non-negative or box:lower=-1,upper=1.")
     data: str | None = _option(str, "A file, a pattern with {agent}, or a built-in set such as synthetic.")
     test_data: str | None = _option(str, "Held-out rows, for test loss and accuracy.")
-    label: str | None = _option(
-        str, "A CSV file's label column, by name or position from 1; by default the last."
-    )
-    split: str = _option(
-        str, "How one file's rows are dealt out: contiguous, shuffled or label.", "contiguous"
-    )
+    label: str | None = _option(str, "A CSV file's label column, by name or position from 1; by default the last.")
+    split: str = _option(str, "How one file's rows are dealt out: contiguous, shuffled or label.", "contiguous")
     batch: int | None = _option(int, "Mini-batch rows for each agent; by default all.")
     seed: int = _option(int, "For mini-batches, random compressors and shuffling.", 0)
     dtype: str | None = _option(str, "float64, the default, or float32.")
     rounds: int | None = _option(int, "The round limit; by default 100000.")
-    tol: float | None = _option(
-        float, "Stop below this relative residual; by default 1e-8. 0 runs every round."
-    )
+    tol: float | None = _option(float, "Stop below this relative residual; by default 1e-8. 0 runs every round.")
     reference: bool = _option(bool, "Solve the problem first, and record the error against that.", False)
     target: float | None = _option(float, "Stop at this error, in place of --tol. Implies --reference.")
     record_every: int | None = _option(int, "Rounds between records; by default the gaps grow.")
@@ -84,9 +78,7 @@ class Job:
         for name, value in self.given().items():
             flag = name.replace("_", "-")
             if name not in ("n", "hostfile"):
-                flags.append(
-                    f"--{'no-' * (not value)}{flag}" if isinstance(value, bool) else f"--{flag}={value}"
-                )
+                flags.append(f"--{'no-' * (not value)}{flag}" if isinstance(value, bool) else f"--{flag}={value}")
         return flags
 
     def anchored(self) -> "Job":

@@ -60,9 +60,7 @@ class LinearProblem:
         about = {"rows": shards.rows, "features": schema.features, "classes": schema.classes, "notes": notes}
         task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about)
         if job.test_data:
-            task.metrics = self._held_out(
-                load_shards(transport, placement, job, self.name, dtype, schema), placement
-            )
+            task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
         return task
 
     def _models(self, shards: Shards, placement: Placement, **options: Any) -> dict[int, Any]:

@@ -43,10 +43,7 @@ def run(**options: Any) -> Result:
 
 
 def run_job(
-    transport: Transport,
-    job: Job,
-    progress: Callable[[Progress], None] | None = None,
-    started: float | None = None,
+    transport: Transport, job: Job, progress: Callable[[Progress], None] | None = None, started: float | None = None
 ) -> Result:
     """Run a job on an open transport."""
     with transport.agreed():
@@ -63,9 +60,7 @@ def run_job(
                 raise InputError(f"--out {job.out!r} is the job's own input file")
     shared = ("tol", "out", "force", "resume", "checkpoint_every", "time_limit", "record_every", "target")
     settings = Settings(
-        ROUNDS if job.rounds is None else job.rounds,
-        progress=progress,
-        **{n: getattr(job, n) for n in shared},
+        ROUNDS if job.rounds is None else job.rounds, progress=progress, **{n: getattr(job, n) for n in shared}
     )
     settings.started = started or settings.started
 
@@ -82,11 +77,7 @@ def run_job(
 def build_algorithm(job: Job) -> Any:
     """The job's algorithm, with its compressor and schedule."""
     algorithm = ALGORITHMS.build(job.algorithm)
-    fields = (
-        {field.name for field in dataclasses.fields(algorithm)}
-        if dataclasses.is_dataclass(algorithm)
-        else set()
-    )
+    fields = {field.name for field in dataclasses.fields(algorithm)} if dataclasses.is_dataclass(algorithm) else set()
     for name, catalogue in (("compressor", CODECS), ("schedule", SCHEDULES)):
         if (text := getattr(job, name)) is None:
             continue
@@ -94,9 +85,7 @@ def build_algorithm(job: Job) -> Any:
         if name in fields:
             algorithm = dataclasses.replace(algorithm, **{name: part})
         elif not isinstance(part, Identity):
-            others = (
-                "; lead and choco compress on a graph, and dore with a master" if name == "compressor" else ""
-            )
+            others = "; lead and choco compress on a graph, and dore with a master" if name == "compressor" else ""
             raise InputError(f"{ALGORITHMS.name_of(algorithm)} takes no {name}{others}")
     return algorithm
 
@@ -105,9 +94,7 @@ def build_problem(job: Job) -> Any:
     """The job's problem. A user's ``module.Name`` that makes a PyTorch model stands for training it."""
     name, parameters = parse(job.problem)
     found = PROBLEMS.find(name)
-    if "." in name and any(
-        base.__module__ == "torch.nn.modules.module" for base in getattr(found, "__mro__", ())
-    ):
+    if "." in name and any(base.__module__ == "torch.nn.modules.module" for base in getattr(found, "__mro__", ())):
         return PROBLEMS.build(unparse("network", {"model": name, **parameters}))
     return PROBLEMS.build(job.problem)
 

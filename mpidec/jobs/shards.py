@@ -42,12 +42,7 @@ class Shards:
 
 
 def load_shards(
-    transport: Transport,
-    placement: Placement,
-    job: Job,
-    task: str,
-    dtype: str,
-    training: Schema | None = None,
+    transport: Transport, placement: Placement, job: Job, task: str, dtype: str, training: Schema | None = None
 ) -> Shards:
     """The job's training data; or its test data, in the ``training`` data's schema."""
     source = str(job.test_data if training else job.data)
@@ -58,10 +53,7 @@ def load_shards(
             if how != "contiguous":
                 raise InputError(f"--split {how} deals out one file's rows, but each agent has its own file")
             paths = [sources.shard_path(source, agent, agents) for agent in mine]
-        tables = [
-            sources.open_table(path, task, job.label)
-            for path in (paths if by_agent else [source][: len(mine)])
-        ]
+        tables = [sources.open_table(path, task, job.label) for path in (paths if by_agent else [source][: len(mine)])]
     named = ([table.header, table.label, table.name] for table in tables if table.header)
     schema = training or Schema(next(filter(None, transport.collect(next(named, None))), None))
 
@@ -83,11 +75,7 @@ def load_shards(
             if len(rows):
                 shard = table.take(rows, dtype)
                 summaries.append(_summary(table, shard, task))
-                local |= {
-                    i: _part(shard, rows, share)
-                    for i, share in zip(holders, shares, strict=True)
-                    if len(share)
-                }
+                local |= {i: _part(shard, rows, share) for i, share in zip(holders, shares, strict=True) if len(share)}
     summaries = [summary for part in transport.collect(summaries) for summary in part]
     with transport.agreed():
         if training:
@@ -114,14 +102,7 @@ def _summary(table: Table, shard: Shard, task: str) -> dict[str, Any]:
         lowest, width = int(shard.X.indices.min(initial=1)), int(shard.X.indices.max(initial=0)) + 1
     most = limits.CLASSES if task == "softmax" else 5
     labels = np.unique(shard.y)[: most + 1].tolist() if text or task != "least-squares" else []
-    return {
-        "name": table.name,
-        "rows": len(shard.y),
-        "lowest": lowest,
-        "width": width,
-        "text": text,
-        "labels": labels,
-    }
+    return {"name": table.name, "rows": len(shard.y), "lowest": lowest, "width": width, "text": text, "labels": labels}
 
 
 def _settle(summaries: list[dict[str, Any]], schema: Schema, task: str) -> None:
@@ -133,9 +114,7 @@ def _settle(summaries: list[dict[str, Any]], schema: Schema, task: str) -> None:
     _require_widths(summaries, schema, widest["name"])
     texts = [s for s in summaries if s["text"]]
     if 0 < len(texts) < len(summaries):
-        raise InputError(
-            f"{texts[0]['name']} has the label {texts[0]['labels'][0]!r}, but other labels are numbers"
-        )
+        raise InputError(f"{texts[0]['name']} has the label {texts[0]['labels'][0]!r}, but other labels are numbers")
     if task == "least-squares" and not texts:
         return
     schema.classes = classes = sorted({label for s in summaries for label in s["labels"]})
@@ -145,9 +124,7 @@ def _settle(summaries: list[dict[str, Any]], schema: Schema, task: str) -> None:
     if len(classes) == 1:
         raise InputError(f"every row has the label {listed}, so there is nothing to tell apart")
     if task != "softmax" and len(classes) > 2:
-        raise InputError(
-            f"{task} needs two classes, but the labels are {listed}: check --label, or use softmax"
-        )
+        raise InputError(f"{task} needs two classes, but the labels are {listed}: check --label, or use softmax")
     if len(classes) > limits.CLASSES:
         raise InputError(f"there are more than {limits.CLASSES:,} classes ({listed}): check --label")
 
@@ -169,9 +146,7 @@ def _require_fit(summaries: list[dict[str, Any]], schema: Schema) -> None:
         if s["lowest"] == 0 and schema.base:
             raise InputError(f"{s['name']} uses the index 0, but the training data's indices start at 1")
         if stray := [label for label in s["labels"] if label not in (schema.classes or ())]:
-            raise InputError(
-                f"{s['name']} has the label {show_label(stray[0])}, which the training data lacks"
-            )
+            raise InputError(f"{s['name']} has the label {show_label(stray[0])}, which the training data lacks")
 
 
 def _conform(shard: Shard, schema: Schema, indexed: bool) -> None:

@@ -93,12 +93,14 @@ class Constants:
     @cached_property
     def coordinate_L(self) -> float:
         """A bound on the mean function's curvature along any one coordinate."""
-        values = self._collect("coordinate_L")
-        if None in values:
+        net = self._net
+        if not self._everywhere("diagonal"):
             return self.pooled_L
-        return min(
-            self.pooled_L, significant(np.array(values).mean() + self._sampling.max() / self._net.agents)
-        )
+        rows = np.zeros((len(net.local), net.d if net.d <= POOLED_DIMENSION else 1))
+        for row, f in zip(rows, self._f.objectives, strict=True):
+            row[:] = np.resize(f.diagonal(), net.d) if len(row) > 1 else f.diagonal().max()
+        largest = net.transport.announce(float(net.average(rows, np.zeros(rows.shape[1]), False).max()))
+        return min(self.pooled_L, significant(largest + self._sampling.max() / net.agents))
 
     @cached_property
     def mean_mu(self) -> float:
@@ -130,7 +132,7 @@ class Constants:
             self._f.full_gradient(i, x, out)
             return out
 
-        line, affine = np.random.default_rng(1).standard_normal(d), True
+        line, affine = np.random.default_rng(1).standard_normal((d,)), True
         with self._net.transport.agreed():
             origin = [gradient(i, np.zeros(d)) for i in range(count)]
             for i in range(count):
@@ -143,9 +145,7 @@ class Constants:
 
         def lanczos(mean_product: Callable[[np.ndarray], np.ndarray]) -> list[float]:
             tolerance = 0.05 if both else 0.03
-            low, high = extreme_eigenvalues(
-                mean_product, self._net.d, tolerance=tolerance, steps=600, both=both
-            )
+            low, high = extreme_eigenvalues(mean_product, self._net.d, tolerance=tolerance, steps=600, both=both)
             return [low * scale, significant(high * scale)]
 
         return self._net.transport.announce(

@@ -73,14 +73,8 @@ class Functions:
         net, key = self.net, keys.stream(self.net.seed, "batch", agent)
         out, sample = self._out[agent - net.local.start], getattr(f, "sample", None)
         if isinstance(f, Smooth):
-            return (
-                (lambda x: sample(x, np.random.default_rng(keys.in_round(key, net.round))))
-                if sample
-                else f.grad
-            )
-        return (
-            (lambda x: sample(x, out, keys.in_round(key, net.round))) if sample else lambda x: f.grad(x, out)
-        )
+            return (lambda x: sample(x, np.random.default_rng(keys.in_round(key, net.round)))) if sample else f.grad
+        return (lambda x: sample(x, out, keys.in_round(key, net.round))) if sample else lambda x: f.grad(x, out)
 
     def full_gradient(self, i: int, x: np.ndarray, out: np.ndarray) -> None:
         """The exact gradient of the i-th local agent, outside the rounds."""
@@ -89,9 +83,7 @@ class Functions:
         if returned is not None or isinstance(f, Smooth):
             if np.shape(returned) != x.shape:
                 found = "None" if returned is None else f"shape {np.shape(returned)}"
-                raise InputError(
-                    f"the gradient of agent {self.agent} must have shape {x.shape}, but it gave {found}"
-                )
+                raise InputError(f"the gradient of agent {self.agent} must have shape {x.shape}, but it gave {found}")
             out[...] = returned
         self.agent = None
 

@@ -54,9 +54,7 @@ class Gossip:
         near, tag = net.neighbourhood, net.new_tag()
         self._net, self._own = net, len(net.local)
         self._graph = np.concatenate([near.starts + len(near.starts), near.rows])
-        self._weights = np.concatenate([np.zeros(len(near.starts)), mixing.weights[near.edge]]).astype(
-            net.dtype
-        )
+        self._weights = np.concatenate([np.zeros(len(near.starts)), mixing.weights[near.edge]]).astype(net.dtype)
         # The row after the halo is scratch space for sums.
         self._space = np.empty((len(near.halo) + 1, net.d), net.dtype)
         self._halo = self._space[:-1]

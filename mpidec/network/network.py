@@ -168,22 +168,14 @@ class Network:
             bounds = [wave.shape[1] * rank // transport.size for rank in range(transport.size + 1)]
             shares = [b - a for a, b in pairwise(bounds)]
             mean = np.empty(shares[transport.rank], out.dtype)
-            dealt = (
-                wave[0]
-                if len(rows) == 1
-                else np.concatenate([wave[:, a:b].ravel() for a, b in pairwise(bounds)])
-            )
-            columns = transport.alltoall(
-                dealt, [len(rows) * n for n in shares], [n * len(mean) for n in counts]
-            )
+            dealt = wave[0] if len(rows) == 1 else np.concatenate([wave[:, a:b].ravel() for a, b in pairwise(bounds)])
+            columns = transport.alltoall(dealt, [len(rows) * n for n in shares], [n * len(mean) for n in counts])
             _mean(columns.reshape(self.agents, len(mean)), mean)
             whole = transport.allgather(mean, shares) if everywhere else transport.gather(mean, shares)
             out[start : start + len(whole)] = whole
         return out
 
-    def lead(
-        self, task: Callable[..., Any], term: Callable[[int, np.ndarray], np.ndarray], dtype: Any
-    ) -> Any:
+    def lead(self, task: Callable[..., Any], term: Callable[[int, np.ndarray], np.ndarray], dtype: Any) -> Any:
         """Rank 0 runs ``task(mean)``, where ``mean(v)`` averages each local agent's ``term(i, v)``.
 
         The other ranks only serve those calls, so all stop together even if their arithmetic differs.

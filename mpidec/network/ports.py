@@ -110,9 +110,7 @@ class Outbox:
     def _bind(self, v: np.ndarray) -> None:
         self._require_fit(v)
         self._bound, buffer = v, self._net.transport.buffer
-        self._direct = [
-            (lane, buffer(row)) for row, lanes in zip(v, self._lanes, strict=True) for lane in lanes
-        ]
+        self._direct = [(lane, buffer(row)) for row, lanes in zip(v, self._lanes, strict=True) for lane in lanes]
 
 
 class Inbox:
@@ -137,9 +135,7 @@ class Inbox:
         elif landing is None:
             landing = np.empty((len(ranks), columns.stop - columns.start), net.dtype)
         self._rows = list(landing)
-        self.receives = [
-            (Lane(r, tag), net.transport.buffer(row)) for r, row in zip(ranks, landing, strict=True)
-        ]
+        self.receives = [(Lane(r, tag), net.transport.buffer(row)) for r, row in zip(ranks, landing, strict=True)]
         self._sizes: list[int] | None = None if self.plain else []
         self._requests: list[Any] = []
 

@@ -16,9 +16,7 @@ class Upload:
 
     def __init__(self, net: "Network", codec: Any, columns: slice, master: int) -> None:
         here, tag, self._net = net.transport.rank == master, net.new_tag(), net
-        self._outbox = Outbox(
-            net, codec, columns, net.local, [[] if here else [master]] * len(net.local), tag, "up"
-        )
+        self._outbox = Outbox(net, codec, columns, net.local, [[] if here else [master]] * len(net.local), tag, "up")
         remote = [net.placement.owner(i) for i in range(net.agents if here else 0) if i not in net.local]
         self._inbox = Inbox(net, codec, columns, remote, tag)
         self._scratch = net.workspace("decoded", columns)[0]
@@ -40,9 +38,7 @@ class Upload:
             if i in local:
                 row = self._v[i - local.start]
             else:
-                row = self._inbox.read(
-                    i if i < local.start else i - len(local), self._scratch if i else total
-                )
+                row = self._inbox.read(i if i < local.start else i - len(local), self._scratch if i else total)
             if i:
                 total += row
             elif row is not total:

@@ -74,9 +74,7 @@ class LinearModel:
             self.X = np.ascontiguousarray(self.X)
             self._matrix = self.X.reshape(-1), None, np.arange(self.rows + 1) * self.features
         values = self._matrix[0]
-        if not np.isfinite(
-            [values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]
-        ).all():
+        if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
             raise InputError("X or y holds NaN or infinity")
         self._all = np.arange(self.rows)
         self._scores = np.empty(self.outputs)
@@ -94,7 +92,7 @@ class LinearModel:
         if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
             raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
         sums = self._scores[:0] if out is None else out if out.itemsize == 8 else self._sums
-        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores, sums)  # fmt: skip
+        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores, sums)
         if out is not None and sums is not out:
             out[:] = sums
         return total
@@ -132,9 +130,7 @@ class LinearModel:
         tall = self.rows >= width
         both = self.quadratic and tall and width <= _SMALL
         low, high = extreme_eigenvalues(self.curvature, self.dimension, tolerance=1e-3, steps=600, both=both)
-        return significant(max(low, 0.0) if both else 0.0 if self.intercept else self.l2, 3), significant(
-            high
-        )
+        return significant(max(low, 0.0) if both else 0.0 if self.intercept else self.l2, 3), significant(high)
 
     @property
     def L(self) -> float:
@@ -144,14 +140,12 @@ class LinearModel:
     def mu(self) -> float:
         return self._ends[0]
 
-    @property
-    def coordinate_L(self) -> float:
-        """The largest curvature along any single coordinate."""
-        values, columns, _ = self._matrix
-        squares = np.zeros(self.features)
-        _add_column_squares(values, columns, squares)
-        largest = max(squares.max(initial=0), self.rows * self.intercept)
-        return significant(self.weight * self._bend * largest + self.l2)
+    def diagonal(self) -> np.ndarray:
+        """The diagonal of ``curvature``'s H, for the features and any intercept of one output."""
+        squares = np.full(self.features + self.intercept, float(self.rows))
+        squares[: self.features] = 0
+        _add_column_squares(*self._matrix[:2], squares[: self.features])
+        return self.weight * self._bend * squares + self.l2
 
     @property
     def sampling_L(self) -> float:

@@ -61,9 +61,7 @@ def _elastic_net(x: np.ndarray, l1: float, l2: float) -> float:
 
 
 @kernel
-def _shrink(
-    x: np.ndarray, count: int, cut: float, scale: float, lower: np.ndarray, upper: np.ndarray
-) -> None:
+def _shrink(x: np.ndarray, count: int, cut: float, scale: float, lower: np.ndarray, upper: np.ndarray) -> None:
     for j in range(count):
         b = j if len(lower) > 1 else 0
         value = (x[j] - min(max(x[j], -cut), cut)) * scale
@@ -108,6 +106,4 @@ class Prox:
         self.value = value or (lambda x: 0.0)
 
 
-REGULARIZERS = Catalogue(
-    "regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative}
-)
+REGULARIZERS = Catalogue("regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative})

@@ -72,9 +72,7 @@ class Checkpointer:
     def write(self, group: Any, tiles: Iterator[tuple[Tile, np.ndarray]]) -> None:
         """On rank 0: store what ``gathered`` yields."""
         shapes = {name: (height, self._net.d) for name, height in self._heights.items()}
-        datasets = {
-            name: group.create_dataset(name, shape, self._net.dtype) for name, shape in shapes.items()
-        }
+        datasets = {name: group.create_dataset(name, shape, self._net.dtype) for name, shape in shapes.items()}
         for dataset in datasets.values():
             dataset.attrs["units"] = "1"
         for (name, top, bottom, left, right), values in tiles:
@@ -99,6 +97,4 @@ class Checkpointer:
                     inside = np.flatnonzero((rows >= top) & (rows < bottom))
                     a, b = max(left, offset), min(right, kept.columns.stop)
                     if a < b:
-                        kept.array[inside, a - offset : b - offset] = values[
-                            rows[inside] - top, a - left : b - left
-                        ]
+                        kept.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]

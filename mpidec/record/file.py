@@ -73,9 +73,7 @@ class ResultFile:
         """An empty file, or a ``copy`` of the present one, which replaces it when the block ends well."""
         if self._claimed and self._taken():
             self.path = self.path.with_name(f"{self.path.stem}.{self._id[:8]}{self.path.suffix}")
-            warnings.warn(
-                f"another job took over the result file; this one moves to {self.path}", stacklevel=2
-            )
+            warnings.warn(f"another job took over the result file; this one moves to {self.path}", stacklevel=2)
             copy = False
         try:
             with replacing(Path(os.path.realpath(self.path))) as temporary:

@@ -8,19 +8,13 @@ PURPOSES = ("setup", "metrics", "checkpoint")
 
 HISTORY = {
     "round": ("rounds", "rounds done"),
-    "seconds": (
-        "s",
-        "time in rounds so far, on the slowest rank; the clock stops for records and checkpoints",
-    ),
+    "seconds": ("s", "time in rounds so far, on the slowest rank; the clock stops for records and checkpoints"),
     "objective": ("1", "the mean of the f_i, plus R"),
     "payload_bytes": ("B", "bytes handed to MPI so far, over all links"),
     "messages": ("messages", "messages handed to MPI so far, over all links"),
     "edge_bytes": ("B", "bytes of all the algorithm's messages so far, whether or not they left a rank"),
     "dense_bytes": ("B", "what edge_bytes would be if each vector were dense float32"),
-    "stationarity": (
-        "1",
-        "norm of the mean gradient plus a subgradient of R, relative to the first gradients",
-    ),
+    "stationarity": ("1", "norm of the mean gradient plus a subgradient of R, relative to the first gradients"),
     "disagreement": ("1", "distance of the agents from their mean, relative to the largest size of x so far"),
     "error": ("1", "distance of the agents from the reference solution, relative to that of the start"),
 }
@@ -43,9 +37,7 @@ DATASETS = {
     "ranks/hosts": ("name", "each rank's host"),
     "ranks/blas_threads": ("threads", "the size of each rank's BLAS thread pool"),
     **{f"ranks/{part}_seconds": ("s", f"each rank's time in {part}") for part in TIMES},
-    **{
-        f"bookkeeping/{p}_bytes": ("B", f"bytes that each rank gave to collectives for {p}") for p in PURPOSES
-    },
+    **{f"bookkeeping/{p}_bytes": ("B", f"bytes that each rank gave to collectives for {p}") for p in PURPOSES},
     "sketches": ("1", "the sketch of the mean iterate at each record"),
     "spreads": ("1", "the agents' absolute distance from their mean at each record"),
 }

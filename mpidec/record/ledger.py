@@ -115,14 +115,8 @@ class Ledger:
         links, edges = self._link_totals(), self._edge_totals().sum(axis=0).tolist()
         self._link_history.append(links[:, :2])
         sent = links.sum(axis=0).tolist()
-        fresh = {
-            "seconds": self._latest[self._heads[:, 0]].max(),
-            "edge_bytes": edges[0],
-            "dense_bytes": 4 * edges[2],
-        }
-        totals = {
-            name: self._earlier.get(f"history/{name}", [0])[-1] + value for name, value in fresh.items()
-        }
+        fresh = {"seconds": self._latest[self._heads[:, 0]].max(), "edge_bytes": edges[0], "dense_bytes": 4 * edges[2]}
+        totals = {name: self._earlier.get(f"history/{name}", [0])[-1] + value for name, value in fresh.items()}
         return {"payload_bytes": sent[0], "messages": sent[1], **totals}
 
     def drop_entry(self) -> None:

@@ -39,9 +39,7 @@ class Reading:
 class Meter:
     """Reads a run's state between rounds, and changes nothing in it."""
 
-    def __init__(
-        self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None
-    ) -> None:
+    def __init__(self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None) -> None:
         self._f, self._net, self._state, self._metrics = f, f.net, state, metrics
         net = f.net
         self._x = getattr(state, "output", state.x)
@@ -57,9 +55,7 @@ class Meter:
             with net.transport.agreed():
                 names = list(metrics(net.local[0], self._x[0].copy())) if net.local else []
                 if bad := [name for name in names if name in HISTORY or not str(name).isidentifier()]:
-                    raise InputError(
-                        f"a metric needs a name of its own in letters and digits, not {bad[0]!r}"
-                    )
+                    raise InputError(f"a metric needs a name of its own in letters and digits, not {bad[0]!r}")
             self._names = net.transport.collect(names)[-1]
 
     def try_functions(self) -> None:
@@ -124,9 +120,7 @@ class Meter:
         rows = self._gather(rows, net.placement.counts)
         subgradient = np.zeros((1, w))
         if shared and net.regularized:
-            serves = [
-                int(net.placement.master == "sharded" or rank == 0) for rank in range(net.transport.size)
-            ]
+            serves = [int(net.placement.master == "sharded" or rank == 0) for rank in range(net.transport.size)]
             sketch.sketch(f.subgradient[0], subgradient[0])
             subgradient = self._gather(subgradient[: serves[net.transport.rank]], serves)
         if net.transport.rank:
@@ -141,9 +135,7 @@ class Meter:
             disagreement = math.sqrt(np.square(rows[:, -w:] - centre).sum() / len(rows))
         return Reading(
             objective=float(means[_VALUE]),
-            stationarity=math.hypot(
-                *(means[first_sketch : first_sketch + w] + subgradient.sum(axis=0)).tolist()
-            ),
+            stationarity=math.hypot(*(means[first_sketch : first_sketch + w] + subgradient.sum(axis=0)).tolist()),
             disagreement=disagreement,
             gradient=math.sqrt(means[_GRADIENT]),
             size=math.sqrt(means[_SIZE]),
@@ -160,6 +152,4 @@ class Meter:
 
     def _gather(self, rows: np.ndarray, counts: list[int]) -> np.ndarray:
         width = rows.shape[1]
-        return self._net.transport.gather(rows.ravel(), [count * width for count in counts]).reshape(
-            -1, width
-        )
+        return self._net.transport.gather(rows.ravel(), [count * width for count in counts]).reshape(-1, width)

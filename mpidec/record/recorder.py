@@ -44,9 +44,7 @@ class Saved:
                 with opened(path) as file:
                     attributes, tables = read_attributes(file), read_tables(file)
                     tables |= {name: file[name][()] for name in _DIAGNOSTICS if name in file}
-                    progress = (
-                        json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
-                    )
+                    progress = json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
                 if pid := running_writer(attributes):
                     raise InputError(f"{str(path)!r} is still being written, by process {pid}")
                 del attributes["format_version"]
@@ -138,7 +136,12 @@ class Recorder:
         tables |= self.ledger.tables()
         for name, now in (("ranks/hosts", self._transport.hosts), ("ranks/blas_threads", self._threads)):
             tables[name] = np.array([*now, *self._earlier.get(name, ())[len(now) :]])
-        attributes = {"status": status, "reason": reason, "config": self.config, "versions": self._versions}
+        attributes: dict[str, Any] = {
+            "status": status,
+            "reason": reason,
+            "config": self.config,
+            "versions": self._versions,
+        }
         if self._transport.bandwidth:
             attributes["emulated_bandwidth"] = self._transport.bandwidth
         return attributes, tables

@@ -52,7 +52,7 @@ class Result:
     def assemble(
         cls, x: np.ndarray, attributes: Mapping[str, Any], tables: Mapping[str, np.ndarray], path: Path | None
     ) -> "Result":
-        result = cls(x, *(attributes[name] for name in ("status", "reason", "config", "versions")), path=path)
+        result = cls(x, path=path, **{name: attributes[name] for name in ("status", "reason", *JSON_ATTRIBUTES)})
         for name, table in tables.items():
             group, _, member = name.partition("/")
             if group in GROUPS:

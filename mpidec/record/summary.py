@@ -76,13 +76,9 @@ def _notes(result: Result, summary: dict[str, Any]) -> list[str]:
             shown = 8 * busiest_rank_bytes(result) / max(result.ranks["waiting_seconds"].max(), 1e-9)
             speed = config["bandwidth"] or (_SHARED_MEMORY if one_host else shown)
             verdict = "costs more time than it saves here; it " if speed > pays_below else ""
-            notes.append(
-                f"Compression {verdict}pays for each round on links below {format_rate(pays_below)}."
-            )
+            notes.append(f"Compression {verdict}pays for each round on links below {format_rate(pays_below)}.")
     if config["bandwidth"]:
-        notes.append(
-            f"Timings are emulated: each rank's link was paced to {format_rate(config['bandwidth'])}."
-        )
+        notes.append(f"Timings are emulated: each rank's link was paced to {format_rate(config['bandwidth'])}.")
     if result.status == "round-limit" and config["tol"] and config["exact"]:
         notes.append("The tolerance was not reached; `mpidec resume FILE --rounds N` goes on.")
     if result.status in ("interrupted", "running") and config["checkpoints"]:
@@ -97,24 +93,18 @@ def _count(number: int, noun: str) -> str:
 def _method(config: dict[str, Any]) -> str:
     shown = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in config["parameters"].items()}
     parts = [unparse(config["algorithm"], {k: v for k, v in shown.items() if v is not False})]
-    parts += [
-        f"{name} {config[name]}" for name in ("compressor", "schedule") if config[name] not in (None, "none")
-    ]
+    parts += [f"{name} {config[name]}" for name in ("compressor", "schedule") if config[name] not in (None, "none")]
     return ", ".join(parts)
 
 
 def _traffic(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    wire = (
-        f"{format_bytes(summary['payload_bytes'])} on the wire, in {_count(summary['messages'], 'message')}"
-    )
+    wire = f"{format_bytes(summary['payload_bytes'])} on the wire, in {_count(summary['messages'], 'message')}"
     if summary["edge_bytes"] != summary["payload_bytes"]:
         wire += f"; {format_bytes(summary['edge_bytes'])} with the messages that stay on a rank"
     rows = [("bytes", wire)]
     if (cut := summary["cut"]) is not None:
         dense = f"dense float32 ({format_bytes(summary['dense_bytes'])})"
-        rows += [
-            ("cut", f"{cut:.2%} fewer bytes than {dense}" if cut > 0 else f"none: {1 - cut:.3g}x {dense}")
-        ]
+        rows += [("cut", f"{cut:.2%} fewer bytes than {dense}" if cut > 0 else f"none: {1 - cut:.3g}x {dense}")]
     if summary["tcp_bytes"] is not None:
         rows += [("tcp", f"{format_bytes(summary['tcp_bytes'])} by the kernel's count, with MPI's envelopes")]
     if link := summary["busiest_link"]:
@@ -140,9 +130,7 @@ def report(result: Result) -> str:
     if summary["rounds"]:
         seconds += f" ({format_seconds(summary['seconds'] / summary['rounds'])} a round)"
     source = f" on {config['data']}" if config.get("data") else ""
-    measures = [
-        n for n in ("stationarity", "disagreement", "error") if n in last and (last[n] or n == "error")
-    ]
+    measures = [n for n in ("stationarity", "disagreement", "error") if n in last and (last[n] or n == "error")]
     rows = [
         ("status", result.status + (f": {result.reason.strip()}" if result.reason else "")),
         ("method", _method(config)),

@@ -31,13 +31,7 @@ def square_root(covariance: np.ndarray) -> np.ndarray:
 
 
 def moments(
-    hessian: Any,
-    covariance: Any,
-    x0: Any,
-    stepsize: float,
-    rounds: float,
-    order: int | str = 1,
-    minimiser: Any = 0.0,
+    hessian: Any, covariance: Any, x0: Any, stepsize: float, rounds: float, order: int | str = 1, minimiser: Any = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance after ``rounds`` rounds on a quadratic, in closed form.
 
@@ -103,9 +97,7 @@ def simulate(
     for k in range(rounds):
         for path, x in enumerate(states[k]):
             for shock in rng.standard_normal((substeps, d)) * np.sqrt(stepsize * dt):
-                root = (
-                    square_root(as_matrix("covariance", covariance(x), d)) if constant is None else constant
-                )
+                root = square_root(as_matrix("covariance", covariance(x), d)) if constant is None else constant
                 first, kicked = drift(x), x + root @ shock
                 x = kicked + dt / 2 * (first + drift(kicked + dt * first))
             states[k + 1, path] = x

@@ -50,12 +50,7 @@ class NoiseModel:
     """
 
     def __init__(
-        self,
-        hessian: Any,
-        covariances: Sequence[Any],
-        gradients: Any = 0.0,
-        minimiser: Any = 0.0,
-        rows: Any = math.inf,
+        self, hessian: Any, covariances: Sequence[Any], gradients: Any = 0.0, minimiser: Any = 0.0, rows: Any = math.inf
     ) -> None:
         d, n = len(np.atleast_1d(hessian)), len(covariances)
         self._curvature, self._basis = np.linalg.eigh(as_matrix("hessian", hessian, d))
@@ -91,14 +86,10 @@ class NoiseModel:
     def _resolved(self, algorithm: Any) -> Any:
         algorithm = ALGORITHMS.coerce(algorithm)
         plain = not (getattr(algorithm, "eta", 0) or getattr(algorithm, "momentum", 0) != 0)
-        if not (
-            isinstance(algorithm, DSGD | QSGD | DIANA | DORE) and is_unbiased(algorithm.compressor) and plain
-        ):
-            raise InputError(
-                "floors are known for DSGD, QSGD, DIANA and plain DORE, with unbiased compressors"
-            )
+        if not (isinstance(algorithm, DSGD | QSGD | DIANA | DORE) and is_unbiased(algorithm.compressor) and plain):
+            raise InputError("floors are known for DSGD, QSGD, DIANA and plain DORE, with unbiased compressors")
         s = shrinkage(algorithm.compressor, len(self.minimiser))
-        unset = {
+        unset: dict[str, Any] = {
             name: v for name, v in (("alpha", s / 2), ("beta", s)) if getattr(algorithm, name, 0) is None
         }
         return replace(algorithm, **unset)
@@ -135,9 +126,7 @@ class NoiseModel:
     def _errors(self, variance: np.ndarray, step: float, offset: np.ndarray, rounds: Any) -> np.ndarray:
         """SGD's own second moments, whose limit is right where the second-order SME's is not."""
         if not 0 < step * self.L < 2:
-            raise InputError(
-                f"the effective stepsize must lie between 0 and 2/L = {2 / self.L:.4g}, not {step:.4g}"
-            )
+            raise InputError(f"the effective stepsize must lie between 0 and 2/L = {2 / self.L:.4g}, not {step:.4g}")
         left = np.square(1 - step * self._curvature) ** np.asarray(rounds, float)[..., np.newaxis]
         floors = step * variance / (self._curvature * (2 - step * self._curvature))
         return (left * np.square(self._basis.T @ offset) + (1 - left) * floors).sum(axis=-1)
@@ -168,9 +157,7 @@ class NoiseModel:
         """
         require_number("accuracy", accuracy, above=True)
         found = [
-            self._plan(self._resolved(a), batch, accuracy, x0 - self.minimiser)
-            for a in algorithms
-            for batch in batches
+            self._plan(self._resolved(a), batch, accuracy, x0 - self.minimiser) for a in algorithms for batch in batches
         ]
         return sorted(found, key=lambda plan: plan.bytes)
 

@@ -21,9 +21,7 @@ class GradientExchange:
     A piece is sent as soon as backward has finished its parameters, and answered as soon as it has arrived.
     """
 
-    def __init__(
-        self, algorithm: Any, state: State, f: Functions, parameters: Sequence[torch.Tensor]
-    ) -> None:
+    def __init__(self, algorithm: Any, state: State, f: Functions, parameters: Sequence[torch.Tensor]) -> None:
         self._algorithm, self._state, self._f, self._parameters = algorithm, state, f, parameters
         self.gradients = flat.views(state.g[0], parameters)
         ends = np.cumsum([parameter.numel() for parameter in parameters])
@@ -39,7 +37,9 @@ class GradientExchange:
         self._sent: list[State] = []
         self.finished: list[bool] = []
         self.active = False
-        state.x.fill(0)
+        del f.net.kept[id(vars(state).pop("x"))]  # x is zero between replies, so one cached piece will do
+        for piece in state.pieces:
+            vars(piece)["x"] = f.net.workspace("origin", piece.columns)
 
     def begin(self) -> None:
         self.active, self.finished = True, [False] * len(self._parameters)
@@ -93,9 +93,7 @@ class GradientExchange:
 class ModelExchange:
     """A decentralized method on the parameters, with the optimizer's own step in place of alpha g."""
 
-    def __init__(
-        self, algorithm: Any, state: State, f: Functions, parameters: Sequence[torch.Tensor]
-    ) -> None:
+    def __init__(self, algorithm: Any, state: State, f: Functions, parameters: Sequence[torch.Tensor]) -> None:
         self._algorithm, self._state, self._f, self._parameters = algorithm, state, f, parameters
         self.views = flat.move_into(state.x[0], parameters)
         self.gradients = flat.views(np.zeros_like(state.x[0]), parameters)
@@ -132,9 +130,7 @@ class StatisticsBroadcast:
             self._channel = net.broadcast(None, slice(0, self._row.shape[1]), 0)
             raw = torch.from_numpy(self._row[0].view(np.uint8))
             pairs = zip(self._buffers, self._starts, strict=False)
-            self._views = [
-                raw[at : at + buffer.nbytes].view(buffer.dtype).view(buffer.shape) for buffer, at in pairs
-            ]
+            self._views = [raw[at : at + buffer.nbytes].view(buffer.dtype).view(buffer.shape) for buffer, at in pairs]
 
     def start(self) -> None:
         if self._buffers:

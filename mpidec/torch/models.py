@@ -1,6 +1,7 @@
 """The built-in classifiers, for images of any (channels, height, width)."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -20,15 +21,13 @@ def lenet(shape: tuple[int, ...], classes: int) -> nn.Module:
     )
 
 
-def _dense(*widths: int) -> list[nn.Module]:
-    pairs = zip(widths, widths[1:], strict=False)
+def _dense(*widths: int) -> list[nn.Linear | nn.ReLU]:
+    pairs = pairwise(widths)
     return [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())][:-1]
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
-    )
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 class _Residual(nn.Module):
@@ -49,6 +48,6 @@ def resnet18(shape: tuple[int, ...] = (3, 32, 32), classes: int = 10) -> nn.Modu
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     return nn.Sequential(
         *(_convolution(shape[0], 64, 3), nn.ReLU()),
-        *(_Residual(*pair) for pair in zip(widths, widths[1:], strict=False)),
+        *(_Residual(*pair) for pair in pairwise(widths)),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes)),
     )

@@ -28,9 +28,7 @@ def assign(model: torch.nn.Module, x: np.ndarray) -> None:
 class Replica:
     """A rank's one copy of the model, which its agents take turns with. ``x`` and ``g`` are its flat vectors."""
 
-    def __init__(
-        self, build: Callable[[], Any], shape: tuple[int, ...], classes: int, dtype: str, seed: int
-    ) -> None:
+    def __init__(self, build: Callable[[], Any], shape: tuple[int, ...], classes: int, dtype: str, seed: int) -> None:
         self.dtype = getattr(torch, dtype)
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
@@ -43,9 +41,7 @@ class Replica:
         except RuntimeError as error:
             raise InputError(f"the model cannot take images of shape {shape}: {error}") from None
         if len(outputs) != 2 or outputs[1] < classes:
-            raise InputError(
-                f"the model must give a score for each of {classes} classes, but gives {outputs[1:]}"
-            )
+            raise InputError(f"the model must give a score for each of {classes} classes, but gives {outputs[1:]}")
         parameters = flat.trainable(self.model)
         self.x, self.g = np.zeros((2, sum(parameter.numel() for parameter in parameters)), dtype)
         flat.move_into(self.x, parameters)
@@ -97,9 +93,7 @@ class Classifier:
 
     @torch.no_grad()
     def value(self, x: np.ndarray) -> float:
-        return float(self._loss(x, self._probe, 0)) + (
-            self._l2 and self._l2 / 2 * float(np.square(x).sum(dtype=float))
-        )
+        return float(self._loss(x, self._probe, 0)) + (self._l2 and self._l2 / 2 * float(np.square(x).sum(dtype=float)))
 
     @torch.no_grad()
     def score(self, x: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
@@ -111,10 +105,7 @@ class Classifier:
             torch.optim.swa_utils.update_bn([replica.inputs(self._pixels[self._probe])], replica.model)
         for start in range(0, len(labels), _EVALUATION_ROWS):
             rows = slice(start, start + _EVALUATION_ROWS)
-            scores, truth = (
-                replica.model.eval()(replica.inputs(pixels[rows])),
-                torch.from_numpy(labels[rows]).long(),
-            )
+            scores, truth = (replica.model.eval()(replica.inputs(pixels[rows])), torch.from_numpy(labels[rows]).long())
             loss += float(cross_entropy(scores, truth, reduction="sum"))
             correct += int((scores.argmax(dim=1) == truth).sum())
         return loss, correct

@@ -92,9 +92,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._share_with_inner()
             self._copy_rank_zero()
             algorithm, x = self._connect(algorithm, graph, weights, seed)
-            config = base_config(algorithm, self._net, graph, weights) | _description(
-                model, optimizer, defaults
-            )
+            config = base_config(algorithm, self._net, graph, weights) | _description(model, optimizer, defaults)
             self._journal = path and Journal(self._f, self._variables, config, path, force, x)
             self._resources = stack.pop_all()
         transport.activity = lambda: f"in round {self._net.round}"
@@ -103,18 +101,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def _checked(self, algorithm: Any) -> Any:
         algorithm = ALGORITHMS.coerce(DORE(master="sharded") if algorithm is None else algorithm)
         if isinstance(algorithm, GradientTracking):
-            raise InputError(
-                "gradient tracking needs a gradient in the middle of its round: use nids or extra"
-            )
+            raise InputError("gradient tracking needs a gradient in the middle of its round: use nids or extra")
         if getattr(algorithm, "stepsize", None) or getattr(algorithm, "schedule", None):
-            raise InputError(
-                "set the learning rate with lr= and a scheduler, not with the algorithm's stepsize"
-            )
+            raise InputError("set the learning rate with lr= and a scheduler, not with the algorithm's stepsize")
         kinds = {parameter.dtype for parameter in self._parameters}
         if len(kinds) != 1 or not kinds <= set(_DTYPES):
-            raise InputError(
-                f"trainable parameters must be all float32 or all float64, not {sorted(map(str, kinds))}"
-            )
+            raise InputError(f"trainable parameters must be all float32 or all float64, not {sorted(map(str, kinds))}")
         return for_networks(algorithm, 1.0)
 
     def _share_with_inner(self) -> None:
@@ -139,9 +131,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._f = f = Functions(net, [None])
         algorithm, self._variables = configure(algorithm, f, True)
         transport.one_rank_first(lambda: rehearse(algorithm, net))
-        self._exchange: Any = (GradientExchange if master else ModelExchange)(
-            algorithm, self._variables, f, parameters
-        )
+        self._exchange: Any = (GradientExchange if master else ModelExchange)(algorithm, self._variables, f, parameters)
         self._hooks = []
         if master:
             self._statistics = StatisticsBroadcast(self._model, f)
@@ -150,7 +140,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                     parameter.register_post_accumulate_grad_hook(functools.partial(self._on_gradient, index))
                 )
         else:
-            x, self._views = self._variables.x[0], self._exchange.views
+            x, self._views = self._variables.x[0], flat.views(self._variables.x[0], parameters)
         if parameters[0].is_cuda:
             staged = self._variables.g if master else x
             torch.cuda.cudart().cudaHostRegister(staged.ctypes.data, staged.nbytes, 0)
@@ -167,9 +157,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 self._begin()
                 torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
             if self._exchange.finished[index]:
-                raise RuntimeError(
-                    "a gradient was accumulated twice in one backward pass: pass overlap=False"
-                )
+                raise RuntimeError("a gradient was accumulated twice in one backward pass: pass overlap=False")
             self._exchange.add(index)
 
     @contextlib.contextmanager
@@ -188,8 +176,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         with self._timed():
             if not self._exchange.active:
                 self._used |= [
-                    parameter.grad is not None and bool(parameter.grad.any())
-                    for parameter in self._parameters
+                    parameter.grad is not None and bool(parameter.grad.any()) for parameter in self._parameters
                 ]
                 self._begin()
             self._exchange.end()
@@ -209,9 +196,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Gradients stay views of the flat buffer. One that no rank then computes is skipped by ``step``."""
         for parameter, view in zip(self._parameters, self._exchange.gradients, strict=True):
-            parameter.grad = (
-                None if flat.is_staged(parameter) or not parameter.requires_grad else view.zero_()
-            )
+            parameter.grad = None if flat.is_staged(parameter) or not parameter.requires_grad else view.zero_()
         self._used[:] = False
 
     def log(self, loss: Any = None, **metrics: Any) -> None:
@@ -262,16 +247,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         everyone = self._transport.allgather(mine, [len(mine)] * self.size).reshape(self.size, -1)
         self._used = np.unpackbits(np.bitwise_or.reduce(everyone[:, 8:]), count=len(self._used)).astype(bool)
         losses, bad = everyone[:, :8].copy().view(np.float32).T
-        return float(
-            losses.mean()
-        ), f"rank {bad.argmax()} met NaN or infinity in round {self._net.round - 1}" * bool(bad.any())
+        return float(losses.mean()), f"rank {bad.argmax()} met NaN or infinity in round {self._net.round - 1}" * bool(
+            bad.any()
+        )
 
     def _require_known_parameters(self) -> None:
         known = set(map(id, self._parameters))
         for group in self.param_groups:
-            if any(
-                parameter.grad is not None and id(parameter) not in known for parameter in group["params"]
-            ):
+            if any(parameter.grad is not None and id(parameter) not in known for parameter in group["params"]):
                 raise RuntimeError(
                     "a parameter that was frozen, or is not the model's, has a gradient and would not be "
                     "synchronised: close this DistributedOptimizer and make a new one"
@@ -302,8 +285,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             array[...] = own["memories"][name].cpu().numpy() if exact else 0
         if not exact and memories and self.rank == 0:
             warnings.warn(
-                "the ranks did not each load their own state, so the algorithm's memories restart",
-                stacklevel=2,
+                "the ranks did not each load their own state, so the algorithm's memories restart", stacklevel=2
             )
 
     def average_model(self) -> None:

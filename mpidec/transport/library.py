@@ -69,6 +69,11 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
+def rank() -> int:
+    """This process's rank, or 0 if it is alone: for printing once."""
+    return comm.rank if (comm := world()) is not None else 0
+
+
 def version(MPI: Any) -> str:
     """The library's name and version."""
     name, number = MPI.get_vendor()

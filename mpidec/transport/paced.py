@@ -20,7 +20,8 @@ class PacedTransport(MpiTransport):
     """Gives each rank an uplink and a downlink of ``bandwidth`` bit/s, as on a switch.
 
     A message is handed to MPI when its last byte would have left the sender, and counts as received when
-    its last byte would have come in after the receiver's earlier messages. Collectives are not paced.
+    the receiver's link would have had time for it too. A sender shares its link among its peers, so its
+    message may have been flowing in for that many times its own length. Collectives are not paced.
     """
 
     def __init__(self, comm: Any, timeout: float, bandwidth: float) -> None:
@@ -30,7 +31,13 @@ class PacedTransport(MpiTransport):
         self._outgoing: deque[tuple[float, Lane, Any]] = deque()
         self._uplink_free = self._downlink_free = 0.0
         self._posted: list[Any] = []
+        self._posted_at: dict[int, float] = {}
         self._arrived: dict[int, tuple[float, int]] = {}
+        self._peers = [1] * self.size
+
+    def open_connections(self) -> None:
+        super().open_connections()
+        self._peers = self.collect(len({lane.peer for lane in self.lanes}))
 
     def start(self, sends: Messages, receives: Messages) -> list[Any]:
         for lane, buffer in sends:
@@ -38,6 +45,7 @@ class PacedTransport(MpiTransport):
             self._outgoing.append((self._uplink_free, lane, buffer))
         requests = super().start((), receives)
         self._posted += requests
+        self._posted_at.update(dict.fromkeys(map(id, requests), perf_counter()))
         return requests
 
     def poll(self) -> None:
@@ -47,8 +55,10 @@ class PacedTransport(MpiTransport):
         super().poll()
         if done := self.MPI.Request.Testsome(self._posted, self._statuses):
             for index, status in zip(done, self._statuses, strict=False):
-                self._downlink_free = max(self._downlink_free + status.count * self._seconds_per_byte, now)
-                self._arrived[id(self._posted[index])] = self._downlink_free, status.count
+                key, seconds = id(self._posted[index]), status.count * self._seconds_per_byte
+                began = max(now - self._peers[status.source] * seconds, self._posted_at.pop(key) - seconds)
+                self._downlink_free = max(self._downlink_free, began) + seconds
+                self._arrived[key] = self._downlink_free, status.count
             self._posted = [request for request in self._posted if request]
 
     def _due(self, requests: list[Any]) -> float:
@@ -64,9 +74,7 @@ class PacedTransport(MpiTransport):
             due, now = self._due(requests), perf_counter()
             if now >= due and not (flush and (self._outgoing or self._sends)):
                 break
-            next_event = min(
-                due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf
-            )
+            next_event = min(due if due > now else math.inf, self._outgoing[0][0] if self._outgoing else math.inf)
             if self._sends or now - start < _SPIN or next_event - now < _SPIN:
                 os.sched_yield()
             else:

@@ -41,9 +41,7 @@ class TcpWitness:
         """By rank, the stream's bytes so far: sent once, or still queued in the kernel."""
         totals: Counter[int] = Counter()
         for rank, s in self._sockets:
-            queued, sent, resent = _TCP_INFO.unpack_from(
-                s.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
-            )
+            queued, sent, resent = _TCP_INFO.unpack_from(s.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256))
             totals[rank] += queued + sent - resent
         return totals
 

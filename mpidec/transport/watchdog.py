@@ -107,8 +107,6 @@ class Watchdog:
         if self._silent:
             self._abort(f"{name} has not answered for {format_seconds(waited)}. {remedy}", 1)
         elif waited > PATIENCE * self._timeout and suspect is not None:
-            self._abort(
-                f"{name} has been stuck for {format_seconds(waited)} {self._busy[suspect]}. {remedy}", 1
-            )
+            self._abort(f"{name} has been stuck for {format_seconds(waited)} {self._busy[suspect]}. {remedy}", 1)
         elif waited > PATIENCE * self._timeout and self._transport.rank == 0:
             self._abort(f"all ranks have waited for each other for {format_seconds(waited)}. {remedy}", 1)

@@ -21,12 +21,8 @@ def test_dore_cuts_96_percent(dtype, world):
 
 @pytest.mark.parametrize("name", ["nids", "lead", "dore"])
 def test_measuring_costs_under_a_tenth_of_the_algorithms_bytes(name):
-    result = md.solve(
-        centres(10_000, np.geomspace(1e-3, 1, 10_000)), np.zeros(10_000), name, rounds=1000, tol=0
-    )
-    assert (
-        sum(sent.sum() for sent in result.bookkeeping.values()) < 0.1 * result.traffic["payload_bytes"].sum()
-    )
+    result = md.solve(centres(10_000, np.geomspace(1e-3, 1, 10_000)), np.zeros(10_000), name, rounds=1000, tol=0)
+    assert sum(sent.sum() for sent in result.bookkeeping.values()) < 0.1 * result.traffic["payload_bytes"].sum()
     assert "tcp_bytes" not in result.traffic  # these ranks share memory
 
 
@@ -38,10 +34,7 @@ def test_the_slow_rank_and_the_busy_link_are_named(world):
 
     result = md.solve(local, np.zeros(3), md.EXTRA(), rounds=10, tol=0)
     assert summarize(result)["slowest_rank"]["rank"] == slow and result.ranks["gradient_seconds"][slow] >= 0.2
-    assert (
-        result.traffic["payload_bytes_history"].sum(axis=1).tolist()
-        == result.history["payload_bytes"].tolist()
-    )
+    assert result.traffic["payload_bytes_history"].sum(axis=1).tolist() == result.history["payload_bytes"].tolist()
     assert "busiest link  rank 0 to rank 1: 240 B" in report(result)
 
 

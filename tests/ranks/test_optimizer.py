@@ -79,13 +79,8 @@ def test_without_compression_it_is_ddp(world, gloo, kind, options, master, accum
     options = options | {"lr": 0.01, "weight_decay": 0.1}
     ours, theirs = Model(world.rank), Model(world.rank)
     ddp = nn.parallel.DistributedDataParallel(theirs, find_unused_parameters=True)
-    with DistributedOptimizer(
-        ours, kind, md.DSGD(master=master), params=groups(ours), **options
-    ) as optimizer:
-        for model, chosen, owner in (
-            (ours, optimizer, optimizer),
-            (ddp, kind(groups(theirs), **options), ddp),
-        ):
+    with DistributedOptimizer(ours, kind, md.DSGD(master=master), params=groups(ours), **options) as optimizer:
+        for model, chosen, owner in ((ours, optimizer, optimizer), (ddp, kind(groups(theirs), **options), ddp)):
             train(
                 model,
                 chosen,
@@ -97,16 +92,11 @@ def test_without_compression_it_is_ddp(world, gloo, kind, options, master, accum
     np.testing.assert_allclose(weights(ours), world.bcast(weights(theirs)), rtol=1e-7, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "name", ["dore", "dore:master=sharded", "qsgd", "double-squeeze:compressor=top-k", "ef21"]
-)
+@pytest.mark.parametrize("name", ["dore", "dore:master=sharded", "qsgd", "double-squeeze:compressor=top-k", "ef21"])
 def test_replicas_stay_identical_and_learn(world, name):
     model = Model(world.rank)
     with DistributedOptimizer(model, torch.optim.Adam, name, lr=1e-3, out="run.h5") as optimizer:
-        first, last = (
-            train(model, optimizer, world.rank, [0]),
-            train(model, optimizer, world.rank, range(1, 30)),
-        )
+        first, last = (train(model, optimizer, world.rank, [0]), train(model, optimizer, world.rank, range(1, 30)))
         optimizer.log(test_accuracy=0.5)
     assert last < first / 2 and len(set(world.allgather(weights(model).tobytes()))) == 1
     result = md.load("run.h5")
@@ -120,9 +110,7 @@ def test_replicas_stay_identical_and_learn(world, name):
 def test_resuming_overlap_and_staging_change_no_bit(world, name, monkeypatch):
     def run(steps, saved=None, **options):
         model = Model(0 if saved is None else 5)
-        with DistributedOptimizer(
-            model, torch.optim.SGD, name, lr=0.01, momentum=0.9, **options
-        ) as optimizer:
+        with DistributedOptimizer(model, torch.optim.SGD, name, lr=0.01, momentum=0.9, **options) as optimizer:
             if saved:
                 model_state, optimizer_state = torch.load(io.BytesIO(saved))
                 model.load_state_dict(model_state)
@@ -142,11 +130,7 @@ def test_rank_zeros_state_loads_everywhere(world):
     model = Model(0)
     with DistributedOptimizer(model, torch.optim.SGD, lr=0.01) as optimizer:
         train(model, optimizer, world.rank, range(3))
-        with (
-            pytest.warns(UserWarning, match="memories restart")
-            if world.rank == 0
-            else contextlib.nullcontext()
-        ):
+        with pytest.warns(UserWarning, match="memories restart") if world.rank == 0 else contextlib.nullcontext():
             optimizer.load_state_dict(world.bcast(copy.deepcopy(optimizer.state_dict())))
         assert not any(memory.any() for memory in optimizer.state_dict()["mpidec"]["memories"].values())
 
@@ -155,9 +139,7 @@ def test_rank_zeros_state_loads_everywhere(world):
 def test_on_a_graph_it_follows_solve(world, name):
     centre = torch.arange(300.0, dtype=torch.float64) * world.rank
     model = nn.ParameterList([torch.zeros(300, dtype=torch.float64)])
-    with DistributedOptimizer(
-        model, torch.optim.SGD, name, graph=md.graphs.path(world.size), lr=0.3
-    ) as optimizer:
+    with DistributedOptimizer(model, torch.optim.SGD, name, graph=md.graphs.path(world.size), lr=0.3) as optimizer:
         for _ in range(12):
             optimizer.zero_grad()
             ((model[0] - centre).square().sum() / 2).backward()
@@ -178,9 +160,7 @@ def test_views_overlap_and_memory(world):
     tracemalloc.start()
     with DistributedOptimizer(model, torch.optim.SGD, lr=0.1) as optimizer:
         sent = []
-        model[0].weight.register_hook(
-            lambda grad: sent.append(sum(lane.bytes for lane in optimizer._transport.lanes))
-        )
+        model[0].weight.register_hook(lambda grad: sent.append(sum(lane.bytes for lane in optimizer._transport.lanes)))
         for _ in range(2):
             optimizer.zero_grad()
             model(torch.ones(2, 1000)).sum().backward()

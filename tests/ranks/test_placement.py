@@ -29,9 +29,7 @@ def test_placement_changes_no_bit(name, alone):
 @pytest.mark.parametrize("name", WITH_MASTER)
 def test_a_sharded_master_gives_the_dedicated_masters_bits(name, alone):
     options = {"compressor": "sign"} if name == "ef21" else {"eta": 0.2} if name == "dore" else {}
-    sharded, dedicated = (
-        ALGORITHMS.find(name)(master=master, **options) for master in ("sharded", "dedicated")
-    )
+    sharded, dedicated = (ALGORITHMS.find(name)(master=master, **options) for master in ("sharded", "dedicated"))
     assert solve(sharded).x.tobytes() == solve(dedicated, comm=alone).x.tobytes()
 
 
@@ -44,8 +42,7 @@ def test_top_k_on_a_sharded_master_is_recorded_as_per_shard():
 def test_vectors_of_several_chunks(name, world, alone):
     d = 2 * FRAME + 1001
     runs = [
-        md.solve(centres(d), np.zeros(d, np.float32), name, agents=5, rounds=3, comm=comm)
-        for comm in (world, alone)
+        md.solve(centres(d), np.zeros(d, np.float32), name, agents=5, rounds=3, comm=comm) for comm in (world, alone)
     ]
     assert runs[0].x.tobytes() == runs[1].x.tobytes()
 

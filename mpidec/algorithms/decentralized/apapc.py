@@ -51,9 +51,7 @@ class APAPC(Method):
 
     def check(self, f: Functions, net: Network) -> None:
         if any(getattr(objective, "sample", None) for objective in f.objectives):
-            raise InputError(
-                "APAPC's momentum amplifies the noise of mini-batches: use full gradients, or nids"
-            )
+            raise InputError("APAPC's momentum amplifies the noise of mini-batches: use full gradients, or nids")
 
     def configure(self, f: Functions, net: Network) -> Self:
         def stepsize() -> float:

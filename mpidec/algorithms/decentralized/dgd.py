@@ -30,9 +30,7 @@ class DGD(Decentralized):
         return self._defaults(stepsize=lambda: self._share_of_bound(0.5, f, net))
 
     def init(self, net: Network) -> State:
-        return State(
-            x=net.x0(), g=net.scratch(), m=net.scratch(), gossip=net.gossip(lambda_min=self.lambda_min)
-        )
+        return State(x=net.x0(), g=net.scratch(), m=net.scratch(), gossip=net.gossip(lambda_min=self.lambda_min))
 
     def step(self, s: State, f: Functions, k: int) -> None:
         alpha = self.stepsize_in(k)

@@ -49,14 +49,10 @@ class NIDS(Decentralized):
     def configure(self, f: Functions, net: Network) -> Self:
         method = self
         if self.stepsize is None and self.lambda_min is None and not net.mixing.chosen and net.agents > 1:
-            method = replace(
-                self, lambda_min=-0.95 if net.regularized else _fastest_relaxation(net.mixing.chi)
-            )
+            method = replace(self, lambda_min=-0.95 if net.regularized else _fastest_relaxation(net.mixing.chi))
         method = method._defaults(stepsize=lambda: 1 / f.constants.L)
         if self.per_agent:
-            object.__setattr__(
-                method, "_gains", f.constants.L / f.constants.each_L.clip(1e-6 * f.constants.L)
-            )
+            object.__setattr__(method, "_gains", f.constants.L / f.constants.each_L.clip(1e-6 * f.constants.L))
         return method
 
     def init(self, net: Network) -> State:

@@ -61,9 +61,7 @@ class DIANA(Residual):
             self.check(f, net)
             return 1 / (f.constants.pooled_L * (1 + self.uplink_noise(f, net)))
 
-        return self._defaults(
-            alpha=lambda: shrinkage(self.compressor, self.width(net)) / 2, stepsize=stepsize
-        )
+        return self._defaults(alpha=lambda: shrinkage(self.compressor, self.width(net)) / 2, stepsize=stepsize)
 
 
 @dataclass(frozen=True)

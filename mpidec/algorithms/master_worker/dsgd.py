@@ -50,6 +50,4 @@ class QSGD(MasterWorker):
 
     def configure(self, f: Functions, net: Network) -> Self:
         C, L = 1 / shrinkage(self.compressor, self.width(net)) - 1, f.constants
-        return self._defaults(
-            stepsize=lambda: min(0.1 / L.pooled_L, 0.2 / (L.pooled_L + C * L.L / net.agents))
-        )
+        return self._defaults(stepsize=lambda: min(0.1 / L.pooled_L, 0.2 / (L.pooled_L + C * L.L / net.agents)))

@@ -1,0 +1,110 @@
+"""Every method, codec, problem and verb at many sizes, to show anything that grows faster than its work."""
+
+import os
+import resource
+import tempfile
+import time
+
+import numpy as np
+
+import mpidec as md
+from benchmarks.common import Noise, best_of, noise_run, on_ranks, report, run
+from mpidec.algorithms import ALGORITHMS
+from mpidec.cluster.launcher import MPIDEC
+from mpidec.codecs import CODECS
+
+SIZES = [10, 3000, 300_000, 10**7]
+METHODS = [*ALGORITHMS.parts, *(f"dore:compressor={name}" for name in CODECS.parts if name != "ternary")]
+
+
+def method_table():
+    def microseconds(name, d, dtype):
+        rounds = int(np.clip(1e7 // d, 5, 2000))
+        return 1e6 * noise_run(f"{name}{',' if ':' in name else ':'}stepsize=1e-4", d, dtype, rounds)[1]
+
+    return {
+        name: [microseconds(name, d, dtype) for dtype in (np.float32, np.float64) for d in SIZES] for name in METHODS
+    }
+
+
+def round_seconds(name, d, rounds, agents=None):
+    return noise_run(name, d, np.float64, rounds, agents=agents)[1]
+
+
+def time_and_memory(d, rounds, out):
+    start = time.perf_counter()
+    result = md.solve(lambda i: Noise(i, d, np.float64), np.zeros(d), "dore", rounds=rounds, tol=0, out=out, force=True)
+    paused, peak = (result.ranks["bookkeeping_seconds"].max(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+    return [time.perf_counter() - start, paused, peak, os.path.getsize(out) / 1e6]
+
+
+def huge_message(d=540_000_000):
+    """2.16 GB in float32, each way."""
+
+    class Constant:
+        def __init__(self, agent):
+            self.agent = agent
+
+        def value(self, x):
+            return 0.0
+
+        def grad(self, x, out):
+            np.subtract(x, self.agent + 1, out=out)
+
+    md.limits.host_memory = lambda: 2**40  # the estimate allows for more vectors than DGD touches
+    result = md.solve(Constant, np.zeros(d, np.float32), md.DGD(0.5), rounds=2)
+    return [
+        result.traffic["payload_bytes"].tolist(),
+        float(result.x.min()),
+        float(result.x.max()),
+        result.history["seconds"][-1],
+    ]
+
+
+def main():
+    print("µs a round on 2 ranks, with a gradient that is one copy; float32, then float64, at d =", *SIZES)
+    for name, times in on_ranks(2, method_table).items():
+        print(f"{name:<26}", *(f"{t:>9.1f}" if t < 1000 else f"{t:>9.0f}" for t in times))
+
+    print("ns a stored entry and output, in a round of one agent; float32, then float64")
+    for problem in ("least-squares", "logistic", "softmax"):
+        for rows, features, density in ((100_000, 10, 1), (1000, 10_000, 1), (20_000, 10**6, 1e-4)):
+            job = {
+                "problem": problem,
+                "data": f"synthetic:rows={rows},features={features},density={density}",
+                "rounds": 10,
+                "tol": 0,
+            }
+            work = 10 * rows * features * density * (3 if problem == "softmax" else 1)
+            times = [md.run(**job, dtype=dtype).ranks["gradient_seconds"][0] for dtype in ("float32", "float64")]
+            print(
+                f"{problem:<14} {rows:>7} x {features:<8} density {density:<7}",
+                *(f"{1e9 * t / work:6.2f}" for t in times),
+            )
+
+    print("µs a round and agent at d = 1000: on 2, 8 and 64 ranks, then 10 and 1000 agents in one process")
+    for name in ("nids", "lead", "dore", "dore:master=sharded"):
+        times = [on_ranks(n, round_seconds, name, 1000, 200) / n for n in (2, 8, 64)]
+        times += [round_seconds(name, 1000, 50, agents) / agents for agents in (10, 1000)]
+        print(f"{name:<26}", *(f"{1e6 * t:>9.1f}" for t in times), flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        out = f"{folder}/run.h5"
+        for d, rounds in ((10**5, 5000), (10**5, 50_000), (10**6, 5000)):
+            seconds, paused, peak, size = on_ranks(2, time_and_memory, d, rounds, out)
+            detail = f"{seconds:.1f} s, {peak:.0f} MB on the master, a file of {size:.1f} MB"
+            report(f"records and checkpoints, d = {d}, {rounds} rounds, of all", paused / seconds, detail)
+        verbs = [
+            ["list"],
+            ["plot", out, "--y=objective", f"--out={folder}/a.png"],
+            ["graph", "ring", "-n", 1000],
+            ["doctor"],
+        ]
+        verbs += [["submit", "-n", 4, "--data=synthetic", f"--out={folder}/b.h5", "--dry-run"]]
+        verbs += [
+            ["run", "--agents=1000", "--data=synthetic:rows=5000", "--rounds=10", f"--out={folder}/c.h5", "--force"]
+        ]
+        for verb in verbs:
+            print(f"mpidec {verb[0]:<8} {best_of(2, lambda verb=verb: run([*MPIDEC, *verb]))[0]:.2f} s")
+    if os.environ.get("MPIDEC_HUGE"):
+        print("two rounds with 2.16 GB vectors (bytes, x from, x to, seconds):", on_ranks(2, huge_message))
