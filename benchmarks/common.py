@@ -13,8 +13,8 @@ import numpy as np
 
 import mpidec as md
 from mpidec.cluster.launcher import Launcher
+from mpidec.threads import THREAD_VARIABLES
 from mpidec.transport.library import launched_rank
-from mpidec.transport.threads import THREAD_VARIABLES
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("MPIDEC_DATA", ROOT.parent / "shared" / "data"))

@@ -4,7 +4,9 @@ import os
 import resource
 import tempfile
 import time
+from unittest import mock
 
+import h5py
 import numpy as np
 
 import mpidec as md
@@ -12,6 +14,10 @@ from benchmarks.common import Noise, best_of, noise_run, on_ranks, report, run
 from mpidec.algorithms import ALGORITHMS
 from mpidec.cluster.launcher import MPIDEC
 from mpidec.codecs import CODECS
+from mpidec.limits import host_memory
+from mpidec.network import Network, Placement
+from mpidec.record.checkpoint import Checkpointer
+from mpidec.transport.session import connect
 
 SIZES = [10, 3000, 300_000, 10**7]
 METHODS = [*ALGORITHMS.parts, *(f"dore:compressor={name}" for name in CODECS.parts if name != "ternary")]
@@ -38,27 +44,39 @@ def time_and_memory(d, rounds, out):
     return [time.perf_counter() - start, paused, peak, os.path.getsize(out) / 1e6]
 
 
-def huge_message(d=540_000_000):
-    """2.16 GB in float32, each way."""
+def huge_message(path, d=540_000_000):
+    """One exchange of 2.16 GB vectors and a checkpoint of both. A whole run at this size needs more memory."""
+    with connect() as transport:
+        x0 = np.broadcast_to(np.float32(transport.rank), d)
+        net = Network(transport, Placement(2, 2), x0, md.graphs.mixing("ring", agents=2))
+        s = md.State(x=net.x0(), m=net.scratch(), gossip=net.gossip())
+        s.gossip.start(s.x)
+        s.gossip.finish(s.m)
+        checkpointer = Checkpointer(net, s)
+        if transport.rank:
+            return list(checkpointer.gathered())
+        with h5py.File(path, "w") as file:
+            checkpointer.write(file, checkpointer.gathered())
+            assert s.m.min() == s.m.max() == -0.5 and file["x"][:, -1].tolist() == [0, 1]
+        return [sum(lane.bytes for lane in transport.lanes), os.path.getsize(path)]
 
-    class Constant:
-        def __init__(self, agent):
-            self.agent = agent
 
-        def value(self, x):
-            return 0.0
+def spare_cores():
+    rng = np.random.default_rng(0)
+    f, x, out = (
+        md.Logistic(rng.standard_normal((200_000, 100)), rng.integers(0, 2, 200_000)),
+        np.ones(100),
+        np.empty(100),
+    )
 
-        def grad(self, x, out):
-            np.subtract(x, self.agent + 1, out=out)
+    def gradient(threads):
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
+            f.grad(x, out)
 
-    md.limits.host_memory = lambda: 2**40  # the estimate allows for more vectors than DGD touches
-    result = md.solve(Constant, np.zeros(d, np.float32), md.DGD(0.5), rounds=2)
-    return [
-        result.traffic["payload_bytes"].tolist(),
-        float(result.x.min()),
-        float(result.x.max()),
-        result.history["seconds"][-1],
-    ]
+    one, two = best_of(20, lambda: gradient(1), lambda: gradient(2))
+    report(
+        "a gradient of 200,000 x 100 on two cores, over one", one / two, f"{1e3 * two:.1f} ms against {1e3 * one:.1f}"
+    )
 
 
 def main():
@@ -106,5 +124,6 @@ def main():
         ]
         for verb in verbs:
             print(f"mpidec {verb[0]:<8} {best_of(2, lambda verb=verb: run([*MPIDEC, *verb]))[0]:.2f} s")
-    if os.environ.get("MPIDEC_HUGE"):
-        print("two rounds with 2.16 GB vectors (bytes, x from, x to, seconds):", on_ranks(2, huge_message))
+        if host_memory() > 16e9:
+            print("bytes in one exchange, and in its checkpoint:", *on_ranks(2, huge_message, f"{folder}/huge.h5"))
+    spare_cores()

@@ -15,7 +15,7 @@ rng = np.random.default_rng(1)
 A, b = rng.standard_normal((10, 5)), rng.standard_normal(10)
 A /= np.linalg.norm(A, axis=1, keepdims=True)  # so L = 1
 solution, mu = np.linalg.lstsq(A, b)[0], np.linalg.eigvalsh(A.T @ A / 10)[0]
-graph = md.graphs.random(10, p=0.4)
+graph = md.graphs.random(10, p=0.6)
 lowest = md.graphs.mixing(graph).lambda_min
 
 methods = {
@@ -28,7 +28,7 @@ methods = {
     "NIDS, α = 1.9/L": md.NIDS(1.9),
     "NIDS, α = 1.9/L, relaxed W": md.NIDS(1.9, lambda_min=-1.4),
 }
-options = {"graph": graph, "rounds": 600, "tol": 0, "reference": solution, "record_every": 5}
+options = {"graph": graph, "rounds": 400, "tol": 0, "reference": solution, "record_every": 2}
 results = [
     md.solve(lambda i: md.LeastSquares(A[i : i + 1], b[i : i + 1]), np.zeros(5), method, **options)
     for method in methods.values()

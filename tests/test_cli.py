@@ -173,3 +173,9 @@ def test_costs_are_interpolated_in_the_logarithm():
     result = md.Result(np.zeros(1), "", "", {}, {}, {name: np.array(column) for name, column in history.items()})
     assert report.costs_to(result, 1e-4) == pytest.approx({"rounds": 20, "bytes": 200, "seconds": 2})
     assert report.costs_to(result, 1e-7) is None
+
+
+def test_a_study_tells_rank_counts_apart_and_honours_tol():
+    Path("s.toml").write_text('data = "synthetic"\nn = [1, 2]\ntol = 0')
+    runs = Study.read(Path("s.toml"), {}).runs
+    assert [(run.name, run.job.target, run.target) for run in runs] == [(f"nids, n {n}", None, 1e-6) for n in (1, 2)]

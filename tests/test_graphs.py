@@ -115,6 +115,8 @@ def test_edge_lists_as_people_write_them(text):
     ("text", "message"),
     [
         ("0 1\n1 3\n", r"\{2\}"),
+        ("source,target\nn/a,1\n1,2\n", "line 2: 'n/a'"),
+        ("source,target\n", "no edges"),
         ("0 1\n1\n1 2\n", "line 2"),
         ("0 1 0.5\n1 2 0.2\n", "two columns"),
         ("a b\nc d\nd e\n", r"\{a, b\}"),

@@ -162,3 +162,23 @@ def test_huge_margins_do_not_overflow():
     f, out = md.Logistic([[1e4], [-1e4]], [1, 1]), np.empty(1)
     f.grad(np.ones(1), out)
     assert (f.value(np.ones(1)), out[0]) == (5e3, 5e3)
+
+
+def test_a_column_of_small_scale_is_not_overlooked():
+    X = np.random.default_rng(0).standard_normal((50, 2)) * [1e9, 1]
+    np.savez("a.npz", X=X, y=X @ [1e-6, 3])
+    result = md.run(data="a.npz", agents=2, rounds=300)
+    assert result.status == "round-limit" and "standardise" in result.config["notes"][0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_spare_cores_change_no_bit_of_a_large_gradient(dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y, x = (rng.standard_normal(shape, dtype) for shape in ((50_001, 100), 50_001, 100))
+    f, outs = md.LeastSquares(X, y, l2=0.5), np.empty((2, 100), dtype)
+    for threads, out in zip("13", outs, strict=True):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        f.grad(x, out)
+    residuals = X.astype(float) @ x - y
+    assert outs[0].tobytes() == outs[1].tobytes() and error(outs[0], residuals @ X / len(y) + 0.5 * x) < 1e-6
+    assert f.value(x) == pytest.approx(np.mean(residuals**2) / 2 + 0.25 * x @ x)

@@ -266,3 +266,11 @@ def test_no_round_allocates_a_vector(name):
     finally:
         tracemalloc.stop()
     assert 0 < peaks[-1] < 8 * d / (1.5 if "top-k" in name or name == "ef21" else 10)
+
+
+def test_resuming_with_a_tighter_tolerance_and_a_new_reference():
+    loose = PROBLEM.solve("nids", tol=1e-2, out="run.h5", metrics=lambda i, x: {"val/acc": 1})
+    tight = PROBLEM.solve("nids", out="run.h5", resume=True, reference=PROBLEM.solution)
+    assert tight.rounds > loose.rounds and tight.history["error"][-1] < 1e-5 and tight.history["val_acc"][0] == 1
+    with pytest.raises(md.InputError, match="reference solution has changed"):
+        PROBLEM.solve("nids", tol=1e-12, out="run.h5", resume=True, reference=2 * PROBLEM.solution)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_run, cli, run_on_ranks
+from support import assert_same_run, cli, mpirun, run_on_ranks
 
 import mpidec as md
 from mpidec.data.images import ImageSet
@@ -96,3 +96,34 @@ def test_a_users_module_with_dropout_and_batch_norm_resumes_on_other_ranks(idx):
 @pytest.mark.multirank
 def test_the_optimizer_on_ranks():
     run_on_ranks(3, "optimizer")
+
+
+@pytest.mark.multirank
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_a_rank_that_leaves_its_loop_early_ends_the_job(leaver):
+    script = """
+        import sys, torch
+        from mpidec.torch import DistributedOptimizer
+        model = torch.nn.Linear(3, 1)
+        optimizer = DistributedOptimizer(model, torch.optim.SGD, lr=0.1, out="run.h5")
+        for step in range(9):
+            if (step, optimizer.rank) == (5, int(sys.argv[1])):
+                sys.exit(0)
+            model(torch.ones(3)).backward()
+            optimizer.step()
+    """
+    assert f"rank {leaver} left its loop after 5 rounds" in mpirun(2, script, leaver, code=None, timeout=60).err
+    assert md.load("run.h5").status == "failed"
+
+
+def test_a_parameter_that_falls_out_of_use_is_skipped_and_a_step_has_one_round():
+    from mpidec.torch import DistributedOptimizer
+
+    model = torch.nn.ParameterList([torch.ones(2), torch.ones(2)])
+    with DistributedOptimizer(model, torch.optim.SGD, "dsgd", lr=0.25, momentum=0.9, out="run.h5") as optimizer:
+        for used in (0, 1, 1):
+            model.zero_grad()
+            model[used].sum().backward()
+            optimizer.synchronize()
+            optimizer.step()
+    assert model[0].tolist() == [0.75, 0.75] and md.load("run.h5").rounds == 3

@@ -112,7 +112,7 @@ def draw_convergence(
             _draw_band(panel, runs, column, y, _text(name) + diverged, style)
         ends = [run.history[column][-1] for run in results if run.history[column][-1] > 0]
         if ends and max(ends) > 30 * min(ends):
-            panel.set_xscale("log")
+            panel.set_xscale("log", nonpositive="mask")
             panel.set_xlim(min(ends) / 30, 1.3 * max(ends))
         else:
             panel.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -78,7 +78,7 @@ def _row(runs: list[Run]) -> Row:
             statuses.append("failed")
     counts = Counter(statuses)
     status = statuses[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())
-    row = Row(runs, results, status, runs[0].job.target or (results[0].config["tol"] if results else None))
+    row = Row(runs, results, status, runs[0].target or (results[0].config["tol"] if results else None))
     if results:
         row.final = float(np.median([_measure(result)[-1] for result in results]))
         costs = [found for result in results if (found := costs_to(result, row.target or 0))]

@@ -1,7 +1,6 @@
 """A study: a grid of jobs from one TOML file, each with a result file named after its options."""
 
 import dataclasses
-import glob
 import hashlib
 import itertools
 import json
@@ -38,6 +37,7 @@ class Run:
 
     job: Job
     method: dict[str, Any]
+    target: float | None
     refusal: str | None = None
     started: bool = False
 
@@ -89,14 +89,12 @@ class Study:
             jobs = [
                 Job.of(dict(zip(g, values, strict=True))) for g in grids for values in itertools.product(*g.values())
             ]
-            jobs = list(dict.fromkeys(map(_completed, jobs)))
+            sizes, jobs = {job.n for job in jobs}, list(dict.fromkeys(map(_completed, jobs)))
         except InputError as error:
             raise InputError(f"{str(path)!r}: {error}") from None
         folder = Path(jobs[0].out or path.stem).expanduser()
         varying = [n for n in OPTIONS if n not in (*_INCIDENTAL, "seed") and len({getattr(j, n) for j in jobs}) > 1]
-        varying = [
-            name for name in dict.fromkeys(["algorithm", *varying]) if name != "n" or len({j.n for j in jobs}) > 2
-        ]
+        varying = [name for name in dict.fromkeys(["algorithm", *varying]) if name != "n" or len(sizes) > 1]
         return cls(path, folder, [_run(job, varying, folder) for job in jobs])
 
     def prepare_folder(self) -> None:
@@ -134,14 +132,16 @@ def _completed(job: Job) -> Job:
     elif job.n and job.agents:
         changes["n"] = min(job.n, job.agents + (master == "dedicated"))
     if isinstance(problem, LinearProblem):
-        changes |= {"rounds": job.rounds or _ROUNDS, "target": job.target or _TARGET}
+        changes |= {"rounds": job.rounds or _ROUNDS, "target": job.target or _TARGET, "reference": True}
     else:  # there is no reference solution, so the target is for the residual
         changes |= {"target": None, "tol": job.target or job.tol}
     return dataclasses.replace(job, **changes)
 
 
 def _run(job: Job, varying: list[str], folder: Path) -> Run:
-    run = Run(job, {name: getattr(job, name) for name in varying if getattr(job, name) is not None})
+    run = Run(job, {name: getattr(job, name) for name in varying if getattr(job, name) is not None}, job.target)
+    if job.tol is not None:  # then it stops on that, and the target is only for the table
+        job = dataclasses.replace(job, target=None)
     identity = {name: value for name, value in job.given().items() if name not in _INCIDENTAL}
     digest = hashlib.sha256(json.dumps([identity, _input_stamps(job)], sort_keys=True).encode()).hexdigest()
     stem = re.sub(r"[^a-z0-9]+", "-", job.algorithm.partition(":")[0].lower())[:40]
@@ -155,7 +155,5 @@ def _run(job: Job, varying: list[str], folder: Path) -> Run:
 
 def _input_stamps(job: Job) -> list[tuple[int, int]]:
     """So that a changed input file makes a new run."""
-    sources = filter(None, (job.data, job.test_data, job.graph, job.weights))
-    patterns = (re.sub(r"\{agent[^}]*\}", "*", glob.escape(os.path.expanduser(source))) for source in sources)
-    stats = (os.stat(file) for pattern in patterns for file in sorted(glob.glob(pattern)) if os.path.isfile(file))
+    stats = map(os.stat, job.input_files())
     return [(stat.st_size, stat.st_mtime_ns) for stat in stats]

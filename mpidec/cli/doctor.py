@@ -10,8 +10,8 @@ from mpidec.cli.flags import job_flags
 from mpidec.cli.start import starts_ranks
 from mpidec.errors import InputError
 from mpidec.jobs.options import Job
+from mpidec.threads import blas_threads, usable_cores
 from mpidec.transport import library
-from mpidec.transport.threads import blas_threads, usable_cores
 from mpidec.units import format_rate, format_seconds
 
 #: Rank 0 is measured against this many ranks at most, each on another host where there are that many.

@@ -21,8 +21,8 @@ from mpidec.cluster.hostfile import assign, read_hostfile
 from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import AS_RANK, Job
 from mpidec.signals import STOPPING
+from mpidec.threads import THREAD_VARIABLES, thread_settings, usable_cores
 from mpidec.transport import library
-from mpidec.transport.threads import THREAD_VARIABLES, thread_settings, usable_cores
 
 #: How a rank starts the command. -P keeps files in the current folder from shadowing libraries.
 MPIDEC = [sys.executable, "-P", "-m", "mpidec"]

@@ -11,6 +11,8 @@ from mpidec.files import read_lines
 
 _DELIMITERS = "\t;|, "
 _BLANK = _DELIMITERS + '"\n\xa0\x1a'
+#: A row whose first cell only starts like a comment, as #N/A does.
+_HASH_CELL = re.compile(r'#(?! )[^\t;|,]*[\t;|,] *"?[-+.]?\d')
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 40, 2**20
 
 
@@ -37,7 +39,7 @@ class Delimited:
         for number, line in numbered:
             if line[:1] in _BLANK and not line.strip(_BLANK):
                 continue
-            if line[0] == "#" and not line.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NUM", "#NAME", "##,")):
+            if line[0] == "#" and not _HASH_CELL.match(line):
                 self.comment = self.comment if started else line.lstrip("# ")
                 continue
             if '"' in line:

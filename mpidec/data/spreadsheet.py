@@ -37,6 +37,11 @@ class SpreadsheetTable(Table):
         if self._width < 2:
             raise InputError(f"{self.name} has one column, but needs features and a label")
         self._skipped, self._names = self._find_header([cells for _, cells in head])
+        if 0 < len(self._names) < self._width:
+            raise InputError(
+                f"{self.name}: the header has {len(self._names)} names, but the rows have {self._width} cells. "
+                "Name every column, or leave the heading of a first column of row names empty"
+            )
         self._width = max(self._width, len(self._names))
         body = [cells for _, cells in head[self._skipped :]]
         first = next((c for c in range(self._width) if any(cells[c : c + 1] != [""] for _, cells in head)), 0)
@@ -98,7 +103,6 @@ class SpreadsheetTable(Table):
         self._label = column
         self._features = [c for c in self._columns if c != column]
         if self._names:
-            self._names += [""] * (self._width - len(self._names))
             self.header, self.label = [self._names[c] for c in self._features], self._names[column]
 
     def conform(self, header: list[str], label: str, other: str) -> None:

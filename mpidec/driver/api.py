@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpidec.driver.loop import Loop
-from mpidec.driver.prepare import Task, prepare
+from mpidec.driver.prepare import DEFAULT_TOL, Task, prepare
 from mpidec.driver.settings import ROUNDS, Progress, Settings
 from mpidec.errors import InputError
 from mpidec.record.file import require_writable
@@ -138,8 +138,9 @@ def _is_finished(saved: Saved, settings: Settings) -> bool:
     status, name = saved.attributes["status"], repr(str(settings.out))
     if status == "diverged":
         raise InputError(f"{name} diverged, so it cannot be resumed: start again with a smaller stepsize")
-    stricter = settings.tol is not None and settings.tol < saved.attributes["config"]["tol"]
-    stricter |= settings.target != saved.attributes["config"].get("target")
+    config = saved.attributes["config"]
+    tol = DEFAULT_TOL[config["dtype"]] if settings.tol is None else settings.tol
+    stricter = tol < config["tol"] or settings.target != config.get("target")
     if (status == "converged" and not stricter) or (status == "round-limit" and saved.round == settings.rounds):
         return True
     if saved.round >= settings.rounds:

@@ -54,7 +54,7 @@ class Loop:
             run.f, run.state, run.config, settings.out, settings.force or bool(saved), self._saved
         )
         #: Sketches can read low, so they must show half the tolerance.
-        self._caution = 1 if self._net.d <= sketch.EXACT_DIMENSION else 2
+        self._caution = run.config["caution"] * (1 if self._net.d <= sketch.EXACT_DIMENSION else 2)
         self._next_record, self._stride = 0, 1
         self._round_seconds = self._save_seconds = 0.0
         self._saved_at = time.monotonic()
@@ -89,7 +89,11 @@ class Loop:
                 self._fingerprint = [digests, first.agents.tolist()]
             if first and self._saved and self._saved.progress:
                 _require_same_data(self._saved.progress["fingerprint"], self._fingerprint)
-                self._judge = Judge(**self._saved.progress["judge"])
+                distance, self._judge = self._judge.first_distance, Judge(**self._saved.progress["judge"])
+                if self._run.config["reference"] and self._saved.attributes["config"]["reference"]:
+                    if not math.isclose(distance, self._judge.first_distance, rel_tol=1e-6):
+                        raise InputError("the reference solution has changed since the checkpoint")
+                self._judge.first_distance = distance
         return first
 
     def _begin(self) -> _Order:
@@ -181,8 +185,8 @@ class Loop:
     def _verdict(self, flags: np.ndarray) -> tuple[str, str]:
         k, reading, last = self._net.round, self._reading, self._net.round == self._settings.rounds
         found = sorted((int(r), int(agent) == MASTER, int(agent)) for _, r, agent in flags if r >= 0)
-        if not found and reading and not (finite := np.isfinite(reading.agents[:, 1])).all():
-            found = [(k, False, int(finite.argmin()))]
+        if not found and reading and (bad := np.isnan(reading.agents[:, 0]) | ~np.isfinite(reading.agents[:, 1])).any():
+            found = [(k, False, int(bad.argmax()))]
         if found:
             who = "the master" if found[0][1] else f"agent {found[0][2]}"
             return "diverged", f"{who} met NaN or infinity in round {found[0][0]}"

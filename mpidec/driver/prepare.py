@@ -27,7 +27,7 @@ from mpidec.transport.base import Transport
 
 #: What must not change between a checkpoint and its continuation.
 _FIXED = "algorithm parameters compressor schedule regularizer agents dimension dtype seed edges".split()  # noqa: SIM905
-_DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
+DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Task:
     check: bool = True
     #: What ``lay_out`` gave, if the caller needed it first.
     layout: tuple[Placement, Mixing | None] | None = None
+    #: How many times smaller than ``tol`` the residual must be, where it understates the error.
+    caution: float = 1.0
     #: Settings that suit the problem better than the usual defaults, such as a round limit.
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: More columns of the history, as a function of the round.
@@ -97,7 +99,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
     with transport.agreed():
         algorithm, regularizer = _parts(task, saved)
         require_integer("seed", task.seed, 0)
-    require_agreement(transport, _describe(algorithm) | {"agents": task.agents, "seed": task.seed})
+    require_agreement(transport, describe(algorithm) | {"agents": task.agents, "seed": task.seed})
     placement, weights = task.layout or lay_out(transport, algorithm, task.graph, task.weights, task.agents)
     with transport.agreed():
         x0 = _starting_point(task.x0, placement)
@@ -105,7 +107,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
         if reference is not None and reference.shape != x0.shape[-1:]:
             raise InputError(f"reference must have shape {x0.shape[-1:]}, not {reference.shape}")
         require_room(transport, placement, x0.shape[-1], x0.itemsize)
-        net = Network(transport, placement, x0, weights, int(task.seed), regularizer)
+        net = Network(transport, placement, x0, weights, int(task.seed or 0), regularizer)
         f = Functions(net, [_objective(transport, task.local, agent) for agent in net.local])
     start = {"x0": zlib.crc32(x0.data), "reference": reference is not None, "metrics": bool(task.metrics)}
     require_agreement(transport, start | {name: str(getattr(settings, name)) for name in ("rounds", "tol")})
@@ -170,7 +172,10 @@ def _parts(task: Task, saved: Saved | None) -> tuple[Any, Any]:
 
 
 def _vector(name: str, values: Any) -> np.ndarray:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} must be a vector, but its rows differ in length") from None
     if array.dtype.kind not in "fiub" or array.size == 0 or array.ndim == 0:
         raise InputError(f"{name} must be a vector of real numbers, not {array.dtype} of shape {array.shape}")
     if not np.isfinite(array).all():
@@ -211,7 +216,8 @@ def require_agreement(transport: Transport, values: dict[str, Any]) -> None:
                 raise InputError(f"all ranks must pass the same {name}, but ranks 0 and {rank} differ")
 
 
-def _describe(algorithm: Any) -> dict[str, Any]:
+def describe(algorithm: Any) -> dict[str, Any]:
+    """The algorithm as the configuration records it."""
     return {
         "algorithm": ALGORITHMS.name_of(algorithm),
         "parameters": {k: v for k, v in parameters_of(algorithm).items() if k not in ("compressor", "schedule")},
@@ -224,7 +230,7 @@ def base_config(algorithm: Any, net: Network, graph: Any, weights: Any) -> dict[
     """The recorded configuration that follows from the algorithm and the network."""
     master, codec = net.placement.master, getattr(algorithm, "compressor", None)
     scope = "block" if hasattr(codec, "block") else "shard" if master == "sharded" else "vector"
-    return _describe(algorithm) | {
+    return describe(algorithm) | {
         "compressor_scope": scope if net.compressed else None,
         "regularizer": REGULARIZERS.describe(net.regularizer),
         "graph": None if master else _name(graph, "ring" if weights is None or weights in WEIGHTS else "of W"),
@@ -256,10 +262,11 @@ def _config(algorithm: Any, f: Functions, task: Task, settings: Settings) -> dic
     return config | {
         "problem": "the user's objective",
         "rounds": int(settings.rounds),
-        "tol": _DEFAULT_TOL[net.dtype.name] if settings.tol is None else float(settings.tol),
+        "tol": DEFAULT_TOL[net.dtype.name] if settings.tol is None else float(settings.tol),
         "record_every": settings.record_every and int(settings.record_every),
         "checkpoints": settings.checkpoints,
         "reference": task.reference is not None,
+        "caution": task.caution,
         "exact": not notes,
         **task.about,
         "notes": notes + task.about.get("notes", []),
@@ -267,7 +274,7 @@ def _config(algorithm: Any, f: Functions, task: Task, settings: Settings) -> dic
 
 
 def _require_same_run(before: dict[str, Any], now: dict[str, Any]) -> None:
-    for name in (*_FIXED, "reference", "batch"):
+    for name in (*_FIXED, "batch"):
         if before.get(name) != now.get(name):
             raise InputError(f"cannot resume: {name} was {before.get(name)}, and is now {now.get(name)}")
     if now["gap"] and not np.allclose([now["gap"], now["lambda_min"]], [before["gap"], before["lambda_min"]]):

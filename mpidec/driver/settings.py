@@ -42,6 +42,7 @@ class Settings:
     checkpoints: bool = False
 
     def validate(self) -> None:
+        self.rounds = ROUNDS if self.rounds is None else self.rounds
         require_integer("rounds", self.rounds, 0, 2**48)
         require_number("tol", self.tol)
         require_number("target", self.target, above=True)

@@ -14,7 +14,6 @@ from mpidec.errors import InputError
 from mpidec.files import require_file
 
 _HEADING = re.compile(r"(source|target|from|to|src|dst|dest|start|end|u|v|i|j|(node|agent|vertex|host)[ _]?[12ab])")
-_WHOLE = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
 
 
 def read_edge_list(path: Any) -> nx.Graph:
@@ -23,13 +22,12 @@ def read_edge_list(path: Any) -> nx.Graph:
     Numbered nodes count from 0 or from 1. Other names become agents in natural order, n2 before n10.
     """
     file = Delimited(path, "edge list")
-    rows = [
-        (number, cells[: next((i for i, c in enumerate(cells) if c[:1] == "#"), None)])
-        for number, cells in file.rows(2 * limits.EDGES + 9)
-    ]
+    rows = [(number, _uncommented(cells)) for number, cells in file.rows(2 * limits.EDGES + 9)]
     if len(rows) > 2 * limits.EDGES:
         raise InputError(f"{file.name} has more than the limit of {limits.EDGES:,} edges")
     rows = _without_heading(rows)
+    if len(rows) == 1 and all(_HEADING.fullmatch(cell.lower()) for cell in rows[0][1]):
+        raise InputError(f"{file.name} has a header, but no edges")
     for number, cells in rows:
         if len(cells) < 2 or not all(cells[:2]):
             raise InputError(f"{file.name}, line {number}: an edge needs two nodes, not {' '.join(cells)[:40]!r}")
@@ -39,7 +37,10 @@ def read_edge_list(path: Any) -> nx.Graph:
             )
     edges: list[Any] = [cells[:2] for _, cells in rows]
     nodes: list[Any] = sorted({node for edge in edges for node in edge}, key=_natural)
-    if all(map(_WHOLE.fullmatch, nodes)):
+    if any(map(_is_whole, nodes)):
+        for number, cells in rows:
+            if odd := [cell for cell in cells[:2] if not _is_whole(cell)]:
+                raise InputError(f"{file.name}, line {number}: {odd[0][:40]!r} stands among node numbers")
         edges = [[int(float(node)) for node in edge] for edge in edges]
         nodes = sorted({node for edge in edges for node in edge})
         if nodes[0] <= 1 and nodes[-1] <= limits.AGENTS:  # a number that is left out is an agent with no edge
@@ -50,16 +51,24 @@ def read_edge_list(path: Any) -> nx.Graph:
     return graph
 
 
+def _uncommented(cells: list[str]) -> list[str]:
+    return cells[: next((i for i, cell in enumerate(cells) if i > 1 and cell.startswith("#")), None)]
+
+
 def _without_heading(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
     """Leading rows are a title or a header if they are words above numbers, or end in a usual heading."""
     for first in range(min(5, len(rows) - 1), 0, -1):
         above, ends = rows[first - 1][1][:2], {node for _, cells in rows[first:] for node in cells[:2]}
-        if not ends & set(above) and not any(_WHOLE.fullmatch(cell) for _, cells in rows[:first] for cell in cells[:2]):
+        if not ends & set(above) and not any(_is_whole(cell) for _, cells in rows[:first] for cell in cells[:2]):
             headed = all(_HEADING.fullmatch(cell.lower()) for cell in above) and len(above) == 2
             titled = all(len(cells) == 1 for _, cells in rows[:first])
-            if headed or titled or all(map(_WHOLE.fullmatch, ends)):
+            if headed or titled or all(map(_is_whole, ends)):
                 return rows[first:]
     return rows
+
+
+def _is_whole(cell: str) -> bool:
+    return is_number(cell) and float(cell).is_integer() and float(cell) >= 0
 
 
 def _natural(name: str) -> list[Any]:

@@ -1,7 +1,9 @@
 """The options of a run. Flags, TOML files, studies and batch scripts all go through ``Job``."""
 
 import dataclasses
+import glob
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +44,9 @@ class Job:
     seed: int = _option(int, "For mini-batches, random compressors and shuffling.", 0)
     dtype: str | None = _option(str, "float64, the default, or float32.")
     rounds: int | None = _option(int, "The round limit; by default 100000.")
-    tol: float | None = _option(float, "Stop below this relative residual; by default 1e-8. 0 runs every round.")
+    tol: float | None = _option(
+        float, "Stop below this relative residual; by default 1e-8, or 1e-5 in float32. 0 runs every round."
+    )
     reference: bool = _option(bool, "Solve the problem first, and record the error against that.", False)
     target: float | None = _option(float, "Stop at this error, in place of --tol. Implies --reference.")
     record_every: int | None = _option(int, "Rounds between records; by default the gaps grow.")
@@ -80,6 +84,12 @@ class Job:
             if name not in ("n", "hostfile"):
                 flags.append(f"--{'no-' * (not value)}{flag}" if isinstance(value, bool) else f"--{flag}={value}")
         return flags
+
+    def input_files(self) -> list[str]:
+        """The existing files that the job may read."""
+        sources = filter(None, (self.data, self.test_data, self.graph, self.weights))
+        patterns = (re.sub(r"\{agent[^}]*\}", "[0-9]*", glob.escape(os.path.expanduser(name))) for name in sources)
+        return [file for pattern in patterns for file in sorted(glob.glob(pattern)) if os.path.isfile(file)]
 
     def anchored(self) -> "Job":
         """The job with absolute paths to its input files, so that it can be resumed from anywhere."""

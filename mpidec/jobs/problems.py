@@ -20,6 +20,10 @@ from mpidec.record.meter import Metrics
 from mpidec.spec import Catalogue
 from mpidec.transport.base import Transport
 
+#: A column of small scale hardly shows in the gradient, however wrong its coefficient is. Where curvatures
+#: differ by more than this, the tolerance is tightened by the excess.
+_HARMLESS_SPREAD = 1e4
+
 
 @dataclass(frozen=True)
 class LinearProblem:
@@ -52,13 +56,18 @@ class LinearProblem:
             require_room(transport, placement, d, np.dtype(dtype).itemsize)
             models = self._models(shards, placement, l2=self.l2, batch=job.batch)
             regularizer = self._regularizer(job, outputs * self.intercept)
-        notes = []
+        notes, spread = [], _curvature_spread(transport, models)
+        if spread > 100 * _HARMLESS_SPREAD:
+            notes.append(
+                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them."
+            )
         if schema.classes and outputs == 1:
             notes.append(f"The positive class is {show_label(schema.classes[1])}.")
         if schema.columns:
             notes.append(f"The label is the column {schema.columns[1]!r}.")
         about = {"rows": shards.rows, "features": schema.features, "classes": schema.classes, "notes": notes}
         task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about)
+        task.caution = max(1.0, spread / _HARMLESS_SPREAD)
         if job.test_data:
             task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
         return task
@@ -88,6 +97,17 @@ class LinearProblem:
             return values
 
         return metrics
+
+
+def _curvature_spread(transport: Transport, models: dict[int, Any]) -> float:
+    """The ratio of the largest curvature along a column to the smallest, among columns that hold data."""
+    ends = []
+    for model in models.values():
+        diagonal = model.diagonal()
+        if len(filled := diagonal[diagonal > model.l2]):
+            ends += [float(filled.min()), float(filled.max())]
+    found = [end for rank in transport.collect(ends) for end in rank]
+    return max(found) / min(found) if found else 1.0
 
 
 class LeastSquaresProblem(LinearProblem):

@@ -48,16 +48,8 @@ def run_job(
     """Run a job on an open transport."""
     with transport.agreed():
         algorithm, problem = build_algorithm(job), build_problem(job)
-        for name in ("data", "test_data", "graph", "weights"):
-            source = getattr(job, name)
-            if (
-                job.out
-                and source
-                and os.path.exists(job.out)
-                and os.path.exists(source)
-                and os.path.samefile(source, job.out)
-            ):
-                raise InputError(f"--out {job.out!r} is the job's own input file")
+        if job.out and os.path.exists(job.out) and any(os.path.samefile(job.out, file) for file in job.input_files()):
+            raise InputError(f"--out {job.out!r} is the job's own input file")
     shared = ("tol", "out", "force", "resume", "checkpoint_every", "time_limit", "record_every", "target")
     settings = Settings(
         ROUNDS if job.rounds is None else job.rounds, progress=progress, **{n: getattr(job, n) for n in shared}

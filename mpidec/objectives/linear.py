@@ -14,11 +14,15 @@ import numpy as np
 from mpidec.eigen import extreme_eigenvalues, significant
 from mpidec.errors import InputError, require_integer, require_number
 from mpidec.kernels import kernel, random_bits, reordering_kernel
+from mpidec.threads import on_spare_cores
 
 _CURVATURE, _SQUARES, _LOGISTIC, _SOFTMAX = range(4)
 
-#: Up to this many rows or columns, eigenvalues come from the Gram matrix itself.
+#: Up to this many columns, least squares measures its own strong convexity.
 _SMALL = 256
+#: A large shard's rows are cut into stripes of at least this many multiplications.
+_STRIPE_WORK, _MOST_STRIPES = 2**20, 32
+_NO_GRADIENT = np.empty(0)
 
 
 class LinearModel:
@@ -77,25 +81,44 @@ class LinearModel:
         if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
             raise InputError("X or y holds NaN or infinity")
         self._all = np.arange(self.rows)
-        self._scores = np.empty(self.outputs)
+        stripes = min(_MOST_STRIPES, len(values) * self.outputs // max(_STRIPE_WORK, 40 * self.dimension))
+        self._scores = list(np.empty((max(stripes, 1), self.outputs + 16))[:, :-16])
         if batch is not None and batch < self.rows:
             self._batch, self._swaps = np.empty((2, batch), np.int64)
             self.sample = self._sample
-
-    @cached_property
-    def _sums(self) -> np.ndarray:
-        """Where a float32 gradient is added up."""
-        return np.empty(self.dimension)
 
     def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: Any) -> float:
         """Return the value if ``out`` is None, and otherwise write the gradient."""
         if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
             raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
-        sums = self._scores[:0] if out is None else out if out.itemsize == 8 else self._sums
-        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores, sums)
+        if len(self._scores) > 1 and rows is self._all:
+            return self._striped_pass(loss, weight, x, out)
+        sums = _NO_GRADIENT if out is None else out if out.itemsize == 8 else self._sums[0]
+        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores[0], sums)
         if out is not None and sums is not out:
             out[:] = sums
         return total
+
+    def _striped_pass(self, loss: int, weight: float, x: np.ndarray, out: Any) -> float:
+        """Spare cores share the stripes. Those depend on the data alone, so the cores change no bit."""
+        count = len(self._scores)
+
+        def stripe(i: int) -> float:
+            rows = self._all[self.rows * i // count : self.rows * (i + 1) // count]
+            l2, sums = 0.0 if i else self.l2, _NO_GRADIENT if out is None else self._sums[i]
+            return _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, l2, x, self._scores[i], sums)
+
+        total = sum(on_spare_cores(stripe, count))
+        if out is not None:
+            for sums in self._sums[1:]:
+                self._sums[0] += sums
+            out[:] = self._sums[0]
+        return total
+
+    @cached_property
+    def _sums(self) -> list[np.ndarray]:
+        """Where each stripe's gradient, or a float32 one, is added up. Padding keeps cores off each other's lines."""
+        return list(np.empty((len(self._scores), self.dimension + 16))[:, :-16])
 
     def value(self, x: np.ndarray) -> float:
         return self._pass(self._loss, self._all, self.weight, x, None)

@@ -1,5 +1,9 @@
 """The datasets of the result file, each with its unit and meaning. docs/formats.md describes the whole."""
 
+import re
+
+from mpidec.errors import InputError
+
 FORMAT_VERSION = 1
 
 #: Per rank, the parts of its time and the purposes of its collectives.
@@ -18,6 +22,9 @@ HISTORY = {
     "disagreement": ("1", "distance of the agents from their mean, relative to the largest size of x so far"),
     "error": ("1", "distance of the agents from the reference solution, relative to that of the start"),
 }
+
+#: What each record holds beside the history.
+DIAGNOSTICS = ("sketches", "spreads")
 
 DATASETS = {
     "solution": ("1", "the answer"),
@@ -41,3 +48,11 @@ DATASETS = {
     "sketches": ("1", "the sketch of the mean iterate at each record"),
     "spreads": ("1", "the agents' absolute distance from their mean at each record"),
 }
+
+
+def metric_name(name: object) -> str:
+    """The column for a user's metric: ``val/acc`` becomes ``val_acc``."""
+    column = re.sub(r"\W", "_", str(name))
+    if not column or column in HISTORY or column in DIAGNOSTICS:
+        raise InputError(f"a metric cannot be named {column!r}, which the record uses itself")
+    return column

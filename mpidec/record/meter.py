@@ -10,7 +10,7 @@ from mpidec.errors import InputError
 from mpidec.network import Functions
 from mpidec.objectives.linear import LinearModel
 from mpidec.record import sketch
-from mpidec.record.layout import HISTORY
+from mpidec.record.layout import metric_name
 from mpidec.record.sketch import squared_distance
 from mpidec.state import State
 
@@ -53,9 +53,10 @@ class Meter:
         self._names: list[str] = []
         if metrics:
             with net.transport.agreed():
-                names = list(metrics(net.local[0], self._x[0].copy())) if net.local else []
-                if bad := [name for name in names if name in HISTORY or not str(name).isidentifier()]:
-                    raise InputError(f"a metric needs a name of its own in letters and digits, not {bad[0]!r}")
+                first = metrics(net.local[0], self._x[0].copy()) if net.local else {}
+                if not isinstance(first, Mapping):
+                    raise InputError(f"metrics must return a dictionary of numbers, not {first!r:.60}")
+                names = list(map(metric_name, first))
             self._names = net.transport.collect(names)[-1]
 
     def try_functions(self) -> None:
@@ -110,7 +111,7 @@ class Meter:
             row[_VALUE] = f.value(i, at) + (f.penalty(x) if point is None else penalty)
             row[_GRADIENT] = squared_distance(self._g, _NOTHING)
             if self._metrics:
-                values = self._metrics(net.local[i], at.copy())
+                values = {metric_name(name): v for name, v in self._metrics(net.local[i], at.copy()).items()}
                 row[_FIXED:first_sketch] = [values[name] for name in self._names]
             sketch.sketch(self._g, row[first_sketch : first_sketch + w])
             if not shared:

@@ -15,15 +15,13 @@ from mpidec.errors import InputError, WriteError
 from mpidec.network import Functions
 from mpidec.record.checkpoint import Checkpointer
 from mpidec.record.file import ResultFile, running_writer
+from mpidec.record.layout import DIAGNOSTICS
 from mpidec.record.ledger import Ledger, Tables
 from mpidec.record.result import Result, opened, read_attributes, read_tables, write_contents
 from mpidec.state import State
+from mpidec.threads import blas_threads
 from mpidec.transport import library
 from mpidec.transport.base import Transport
-from mpidec.transport.threads import blas_threads
-
-#: Entries of a record that are not scalars of the history.
-_DIAGNOSTICS = ("sketches", "spreads")
 
 
 @dataclass
@@ -43,7 +41,7 @@ class Saved:
             if transport.rank == 0:
                 with opened(path) as file:
                     attributes, tables = read_attributes(file), read_tables(file)
-                    tables |= {name: file[name][()] for name in _DIAGNOSTICS if name in file}
+                    tables |= {name: file[name][()] for name in DIAGNOSTICS if name in file}
                     progress = json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
                 if pid := running_writer(attributes):
                     raise InputError(f"{str(path)!r} is still being written, by process {pid}")
@@ -85,7 +83,7 @@ class Recorder:
         self.history: dict[str, list[Any]] = {
             name.removeprefix("history/"): list(table)
             for name, table in self._earlier.items()
-            if name.startswith("history/") or name in _DIAGNOSTICS
+            if name.startswith("history/") or name in DIAGNOSTICS
         }
         self._file = None
         if out and transport.rank == 0:
@@ -132,7 +130,7 @@ class Recorder:
     def _contents(self, status: str, reason: str) -> tuple[dict[str, Any], Tables]:
         if self._transport.rank:
             return {}, {}
-        tables = {n if n in _DIAGNOSTICS else f"history/{n}": np.array(c) for n, c in self.history.items()}
+        tables = {n if n in DIAGNOSTICS else f"history/{n}": np.array(c) for n, c in self.history.items()}
         tables |= self.ledger.tables()
         for name, now in (("ranks/hosts", self._transport.hosts), ("ranks/blas_threads", self._threads)):
             tables[name] = np.array([*now, *self._earlier.get(name, ())[len(now) :]])
@@ -198,7 +196,7 @@ def _shared_result(
     transport: Transport, x: np.ndarray, attributes: dict[str, Any], tables: Tables, path: Path | None
 ) -> Result:
     if transport.size > 1:
-        tables = {name: table for name, table in tables.items() if name not in _DIAGNOSTICS}
+        tables = {name: table for name, table in tables.items() if name not in DIAGNOSTICS}
         shapes = {name: (table.dtype.str, table.shape, table.nbytes) for name, table in tables.items()}
         attributes, shapes = transport.announce([attributes, shapes])
         packed = np.empty(sum(size for _, _, size in shapes.values()), np.uint8)

@@ -10,9 +10,8 @@ import numpy as np
 
 from mpidec.driver.judge import usual_gap
 from mpidec.driver.loop import checkpoint_interval
-from mpidec.errors import InputError
 from mpidec.network import Functions
-from mpidec.record.layout import HISTORY
+from mpidec.record.layout import metric_name
 from mpidec.record.recorder import Recorder
 from mpidec.state import State
 
@@ -38,9 +37,7 @@ class Journal:
 
     def log(self, values: dict[str, float]) -> None:
         """Named numbers for the step that has just been done. They force a record."""
-        if taken := [name for name in values if name in HISTORY]:
-            raise InputError(f"the history has a column {taken[0]!r} of its own")
-        self._values |= values
+        self._values |= {metric_name(name): value for name, value in values.items()}
 
     def before_round(self) -> None:
         """Record the step before, now that its ``log`` calls are in."""

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from mpidec.algorithms import ALGORITHMS, DORE, GradientTracking
-from mpidec.driver.prepare import base_config, configure, lay_out, require_agreement
+from mpidec.driver.prepare import base_config, configure, describe, lay_out, require_agreement
 from mpidec.driver.rehearsal import rehearse
 from mpidec.errors import InputError
 from mpidec.network import Functions, Network, Placement
@@ -85,6 +85,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self.rank, self.size = transport.rank, transport.size
             with transport.agreed():
                 algorithm = self._checked(algorithm)
+                if not callable(optimizer) or optimizer is torch.optim.LBFGS:
+                    raise InputError("optimizer must be a class such as torch.optim.SGD, not an instance, nor LBFGS")
                 self._inner = optimizer(model.parameters() if params is None else params, **defaults)
                 if path and transport.rank == 0:
                     require_writable(path, force)
@@ -122,7 +124,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def _connect(self, algorithm: Any, graph: Any, weights: Any, seed: int) -> tuple[Any, np.ndarray]:
         transport, parameters, master = self._transport, self._parameters, getattr(algorithm, "master", None)
-        require_agreement(transport, {"algorithm": algorithm, "seed": seed})
+        require_agreement(transport, describe(algorithm) | {"seed": seed})
         _, mixing = lay_out(transport, algorithm, graph, weights, self.size)
         placement = Placement(self.size, self.size, "hosted" if master == "dedicated" else master)
         x = np.empty(sum(parameter.numel() for parameter in parameters), _DTYPES[parameters[0].dtype])
@@ -149,7 +151,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return algorithm, x
 
     def _on_gradient(self, index: int, parameter: torch.Tensor) -> None:
-        self._used[index] = True
+        self._used[index], self._synced = True, False
         if not (self._syncing and self._overlap):
             return
         with self._timed():
@@ -168,11 +170,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._exchanging += perf_counter() - start
 
     def _begin(self) -> None:
+        self._transport.rounds_begun += 1
         self._exchange.begin()
         self._statistics.start()
 
     def synchronize(self) -> None:
         """Exchange the gradients now. Only needed with ``overlap=False``, before clipping them."""
+        if self._synced:
+            return
         with self._timed():
             if not self._exchange.active:
                 self._used |= [
@@ -216,6 +221,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if self._journal:
             self._journal.before_round()
         if isinstance(self._exchange, ModelExchange):
+            self._transport.rounds_begun += 1
             with self._timed():
                 self._exchange.step(self._inner.step, self._net.round)
             self._net.round += 1
@@ -230,6 +236,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             if not nonfinite:
                 self._inner.step()
         self._synced, self._loss, self._net.nonfinite = False, math.nan, None
+        self._used[:] = False
         if self._journal:
             self._journal.after_round(self._exchanging, mean_loss, nonfinite)
         self._exchanging = 0.0
@@ -303,6 +310,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Finish the record and release MPI's resources. It also happens when the script ends."""
         atexit.unregister(self._close_at_exit)
         with self._resources:
+            self._transport.leave()
             while self._hooks:
                 self._hooks.pop().remove()
             flat.copy_unless_same(self._views, self._parameters)

@@ -52,6 +52,7 @@ class Transport:
         self.hosts = [socket.gethostname()]
         self.lanes: list[Lane] = []
         self.waited = 0.0
+        self.rounds_begun = 0
         self.purpose = "setup"
         self.bookkeeping: Counter[str] = Counter()
         self.activity: Callable[[], str] = lambda: "during set-up"
@@ -139,6 +140,9 @@ class Transport:
     def tcp_sent(self) -> dict[int, int]:
         """The bytes that the kernel has taken so far for each rank that is reached over TCP."""
         return {}
+
+    def leave(self) -> None:
+        """End a loop that is not the driver's. The job fails if another rank goes on past ``rounds_begun``."""
 
     def close(self) -> None:
         """Release what the transport holds."""

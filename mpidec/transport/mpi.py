@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mpidec.threads import machine_id, usable_cores
 from mpidec.transport import library
 from mpidec.transport.base import Messages, Transport
 from mpidec.transport.tcp import TcpWitness
-from mpidec.transport.threads import machine_id, usable_cores
 from mpidec.transport.watchdog import Watchdog
 
 #: Entries in one call of a broadcast. MPI counts are 32-bit.
@@ -125,6 +125,9 @@ class MpiTransport(Transport):
 
     def tcp_sent(self) -> dict[int, int]:
         return self._tcp.sent()
+
+    def leave(self) -> None:
+        self.watchdog.leave()
 
     def close(self) -> None:
         self.watchdog.stop()

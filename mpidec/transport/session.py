@@ -9,9 +9,9 @@ from typing import Any
 
 from mpidec import units
 from mpidec.errors import InputError, require_number
+from mpidec.threads import capped_threads
 from mpidec.transport import library
 from mpidec.transport.base import Transport
-from mpidec.transport.threads import capped_threads
 
 TIMEOUT = "5m"
 

@@ -7,6 +7,7 @@ failing at once print one traceback. A healthy job sends nothing here.
 """
 
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 #: A rank that answers but never finishes its work is given this many timeouts.
 PATIENCE = 10
 
-_CALL, _ANSWER, _REPORT = range(3)
+_CALL, _ANSWER, _REPORT, _LEFT = range(4)
 _REPORT_SECONDS = 10
 
 
@@ -32,6 +33,8 @@ class Watchdog:
         self._silent: set[int] = set()
         self._busy: dict[int, str] = {}
         self._called = 0.0
+        self._left: tuple[float, int] = math.inf, 0
+        self._farewell: Any = None
         self._stopped = threading.Event()
         self._ending = threading.Lock()
         self._thread = threading.Thread(target=self._watch, name="mpidec-watchdog", daemon=True)
@@ -43,6 +46,16 @@ class Watchdog:
         if self._thread.is_alive():
             self._thread.join()
         self._comm.Free()
+
+    def leave(self) -> None:
+        """If the others have not left within a second, tell them how far this rank went, and allow an objection."""
+        if self._farewell is None:
+            self._farewell, rank = self._comm.Ibarrier(), self._transport.rank
+            if not _done_within(self._farewell, 1):
+                text = str(self._transport.rounds_begun).encode()
+                others = [0] if rank else range(1, self._transport.size)
+                self._notices = [self._comm.Isend(text, other, _LEFT) for other in others]
+                _done_within(self._farewell, 1)
 
     def fail(self, report: str, code: int = 1) -> None:
         """End every rank. Rank 0 prints the report and marks the result, if it still answers."""
@@ -65,6 +78,8 @@ class Watchdog:
     def _watch(self) -> None:
         while not self._stopped.wait(min(0.1, self._timeout / 10)):
             self._read_messages()
+            if self._transport.rounds_begun > self._left[0]:
+                self.fail(f"rank {self._left[1]} left its loop after {self._left[0]} rounds, but others went on")
             since, now = self._transport.waiting_since, time.perf_counter()
             if not since:
                 self._silent.clear()
@@ -84,6 +99,8 @@ class Watchdog:
             self._comm.Recv(body, status.source, status.tag)
             if status.tag == _CALL:
                 self._send("" if transport.waiting_since else transport.activity(), status.source, _ANSWER)
+            elif status.tag == _LEFT:
+                self._left = min(self._left, (int(body), status.source))
             elif status.tag == _ANSWER:
                 self._silent.discard(status.source)
                 if body:
@@ -110,3 +127,10 @@ class Watchdog:
             self._abort(f"{name} has been stuck for {format_seconds(waited)} {self._busy[suspect]}. {remedy}", 1)
         elif waited > PATIENCE * self._timeout and self._transport.rank == 0:
             self._abort(f"all ranks have waited for each other for {format_seconds(waited)}. {remedy}", 1)
+
+
+def _done_within(request: Any, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (done := request.Test()) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return done

@@ -1,10 +1,12 @@
 """Sharing a host's cores among its ranks."""
 
 import contextlib
+import functools
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -50,3 +52,22 @@ def blas_threads() -> int:
     from threadpoolctl import threadpool_info
 
     return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> Any:
+    """A forked process gets a pool of its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, "mpidec")
+
+
+def on_spare_cores(task: Callable[[int], float], count: int) -> list[float]:
+    """``task(0)`` to ``task(count - 1)``, on as many threads as BLAS may use here. Kernels release the lock."""
+    setting = next((os.environ[name] for name in THREAD_VARIABLES if name in os.environ), "")
+    threads = min(count, int(setting) if setting.isdigit() else len(usable_cores()))
+    if threads <= 1:
+        return [task(i) for i in range(count)]
+    shares = [range(count * t // threads, count * (t + 1) // threads) for t in range(threads)]
+    others = [_pool(threads - 1, os.getpid()).submit(list, map(task, share)) for share in shares[1:]]
+    return [*map(task, shares[0]), *(value for other in others for value in other.result())]
