@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from mpidec.algorithms.base import Method
 from mpidec.errors import InputError, require_number
@@ -44,3 +44,9 @@ class Decentralized(Method):
                 f"{Fraction(self.lowest_eigenvalue).limit_denominator(3)}, but the smallest is {lowest:.6g}: "
                 "use metropolis weights, or rescale W with the algorithm's lambda_min, such as lambda_min=-0.5"
             )
+
+
+def compressed_gossip(net: Network, codec: Any) -> dict[str, Any]:
+    """The state that LEAD and CHOCO share: a reference h and a message q, with rows for the neighbours' too."""
+    h, q, own = net.zeros(halo=True), net.scratch(halo=True), len(net.local)
+    return {"h": h, "q": q, "own_h": h[:own], "own_q": q[:own], "m": net.scratch(), "gossip": net.gossip(codec)}

@@ -2,6 +2,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from mpidec.algorithms.base import Method
+from mpidec.algorithms.decentralized.base import compressed_gossip
 from mpidec.codecs import Ternary
 from mpidec.codecs.base import contraction, shrinkage
 from mpidec.kernels import combine
@@ -49,17 +50,7 @@ class CHOCO(Method):
         return self._defaults(stepsize=lambda: 0.5 * safe / f.constants.L, gamma=lambda: safe / spread)
 
     def init(self, net: Network) -> State:
-        h, q = net.zeros(halo=True), net.scratch(halo=True)
-        return State(
-            x=net.x0(),
-            h=h,
-            q=q,
-            own_h=h[: len(net.local)],
-            own_q=q[: len(net.local)],
-            m=net.scratch(),
-            gossip=net.gossip(self.compressor),
-            shrink=shrinkage(self.compressor, net.d),
-        )
+        return State(x=net.x0(), shrink=shrinkage(self.compressor, net.d), **compressed_gossip(net, self.compressor))
 
     def step(self, s: State, f: Functions, k: int) -> None:
         f.grad(s.x, s.m)

@@ -3,6 +3,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from mpidec.algorithms.base import Method
+from mpidec.algorithms.decentralized.base import compressed_gossip
 from mpidec.codecs import QSGD
 from mpidec.codecs.base import shrinkage
 from mpidec.kernels import combine
@@ -64,17 +65,7 @@ class LEAD(Method):
         return method._defaults(stepsize=stepsize)
 
     def init(self, net: Network) -> State:
-        h, q = net.zeros(halo=True), net.scratch(halo=True)
-        return State(
-            x=net.x0(),
-            y=net.zeros(),
-            h=h,
-            q=q,
-            own_h=h[: len(net.local)],
-            own_q=q[: len(net.local)],
-            m=net.scratch(),
-            gossip=net.gossip(self.compressor),
-        )
+        return State(x=net.x0(), y=net.zeros(), **compressed_gossip(net, self.compressor))
 
     def step(self, s: State, f: Functions, k: int) -> None:
         eta = self.stepsize_in(k)
