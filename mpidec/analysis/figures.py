@@ -111,7 +111,7 @@ def draw_convergence(
             diverged = " (diverged)" * any(run.status == "diverged" for run in runs)
             _draw_band(panel, runs, column, y, _text(name) + diverged, style)
         ends = [run.history[column][-1] for run in results if run.history[column][-1] > 0]
-        if ends and max(ends) > 30 * min(ends):
+        if ends and max(ends) > 20 * min(ends):
             panel.set_xscale("log", nonpositive="mask")
             panel.set_xlim(min(ends) / 30, 1.3 * max(ends))
         else:
