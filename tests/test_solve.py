@@ -172,6 +172,7 @@ def test_a_time_limit_and_ctrl_c_leave_a_checkpoint():
         if progress.round == 30:
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     with pytest.raises(KeyboardInterrupt):
         PROBLEM.solve("dore", tol=0, out="run.h5", resume=True, progress=interrupt)
     assert md.load("run.h5").reason == "stopped by SIGINT"

@@ -1,14 +1,17 @@
 """Algorithm parameters for neural networks, which have a learning rate but no known L."""
 
 import dataclasses
+import math
 from typing import Any
 
 from mpidec.algorithms import APAPC, DIANA, DORE
-from mpidec.codecs.base import FRAME, is_unbiased, shrinkage
+from mpidec.codecs.base import FRAME, is_unbiased
 from mpidec.errors import InputError
 
 #: A mini-batch gradient is mostly noise, so the memory h should average over many rounds.
 _ALPHA = 0.1
+#: The error memory cancels most of the downlink's slow noise, which momentum would add up. It needs eta^2 C < 1.
+_ETA = 0.5
 
 
 def for_networks(algorithm: Any, lr: float) -> Any:
@@ -17,7 +20,9 @@ def for_networks(algorithm: Any, lr: float) -> Any:
         raise InputError("APAPC needs a strongly convex problem, which a neural network is not")
     defaults: dict[str, Any] = {"stepsize": lr}
     if isinstance(algorithm, DORE | DIANA) and is_unbiased(algorithm.compressor):
-        defaults["alpha"] = min(_ALPHA, shrinkage(algorithm.compressor, FRAME) / 2)
+        C = algorithm.compressor.variance(FRAME)
+        defaults["alpha"] = min(_ALPHA, 0.5 / (1 + C))
+        defaults["eta"] = min(_ETA, 0.65 / math.sqrt(C)) if C else 0.0
     if isinstance(algorithm, DORE):
         defaults |= {"stepsize": lr / (algorithm.beta or 1.0), "beta": 1.0, "momentum": 0.0}
     unset = {name: value for name, value in defaults.items() if getattr(algorithm, name, 0) is None}

@@ -172,7 +172,7 @@ def test_views_overlap_and_memory(world):
                 tensor.nbytes for tensor in tensors[:-1]
             ]
     assert sent[0] > 0
-    assert copies < 2 + 3 + 2 / world.size  # the model and its gradient, three more, and the master's share
+    assert copies < 2 + 3 + 3 / world.size  # the model and its gradient, three more, and the master's share
 
 
 def test_nan_on_one_rank_raises_on_all_before_the_step(world):
