@@ -156,6 +156,7 @@ def test_binary_files(way):
         ("a.csv", csv(order=[3, 0, 1, 2]), "needs two classes"),
         ("a.csv", csv().replace("\n3,", "\n#3,"), "row 4, column 1.*'#3'"),
         ("a.csv", csv().replace("b,", ""), "header has 3 names"),
+        ("a.csv", '0","' + csv(), "quotation mark is not closed"),
         ("a.csv", "a,b,y\n", "no rows"),
         ("a.csv", "\n\n", "is empty"),
         ("a.csv", "1\n2\n", "one column"),

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mpidec.errors import InputError
@@ -53,14 +53,19 @@ class Delimited:
                 started = True
                 yield number, line
 
-    def cells(self, lines: Iterable[str]) -> list[list[str]]:
+    def cells(self, lines: Sequence[str]) -> list[list[str]]:
         """The cells of each of the rows."""
         if self.delimiter == " ":
-            lines = (line.strip().replace("\t", " ") for line in lines)
+            lines = [line.strip().replace("\t", " ") for line in lines]
         try:
-            return list(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True))
+            *rows, _ = csv.reader([*lines, "end"], delimiter=self.delimiter, skipinitialspace=True)
         except csv.Error as error:
             raise InputError(f"cannot read {self._what} {self.name}: {error}") from None
+        if len(rows) != len(lines):
+            for line in lines if len(lines) > 1 else ():
+                self.cells([line])
+            raise InputError(f"{self.name}: a quotation mark is not closed in the row {lines[0].strip()[:60]!r}")
+        return rows
 
     def rows(self, limit: int | None = None) -> list[tuple[int, list[str]]]:
         """The first rows' line numbers and trimmed cells, without empty cells at the end."""

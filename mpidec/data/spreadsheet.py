@@ -68,7 +68,7 @@ class SpreadsheetTable(Table):
                     return row + 1, head[row]
         if len(head) == skipped + 1 and not any(map(_numeric, head[skipped])):
             return skipped + 1, head[skipped]
-        commented = trimmed(self._file.cells([self._file.comment or "x"])[0])
+        commented = trimmed(self._file.cells([self._file.comment.replace('"', "") or "x"])[0])
         return skipped, commented if len(commented) == self._width and self._file.delimiter != " " else []
 
     def _is_header(self, cells: list[str], below: list[list[str]]) -> bool:
