@@ -217,7 +217,7 @@ def test_no_rank_outlives_a_killed_parent():
     assert wait_until(lambda: len(ranks) == 3 and not any(map(is_alive, ranks.values())), 20)
 
 
-@pytest.mark.parametrize("trial", range(max(1, int(os.environ.get("MPIDEC_KILLS", 3)) // 10)))
+@pytest.mark.parametrize("trial", range(int(os.environ.get("MPIDEC_KILLS", 1))))
 def test_a_full_disk(trial):
     Path("disk").mkdir()
     if os.system("mount -t tmpfs -o size=4m tmpfs disk 2>/dev/null"):

@@ -53,6 +53,8 @@ class Launcher:
         if chosen := os.environ.get("MPIDEC_MPIEXEC"):
             found = [shutil.which(chosen)]
         for path in dict.fromkeys(filter(None, found)):
+            if not chosen and os.path.dirname(path) == folders[0] == os.path.join(sys.prefix, "bin") != "/usr/bin":
+                return cls(path, open_mpi)  # it came with the library's wheel
             probe = subprocess.run([path, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
             if probe.returncode == 0 and any(word in probe.stdout for word in ("Open MPI", "OpenRTE")) == open_mpi:
                 return cls(path, open_mpi)

@@ -149,7 +149,9 @@ def _write_gaps_or_packed(symbols: np.ndarray, width: int, positions: np.ndarray
             return length, False
     buf[0] = PACKED
     _pack(symbols, width, buf[1:size])
-    return size, size >= _SHORT and (width == 2 or _bits_per_byte(buf[1:size]) < _WORTH_CODING)
+    if size < _SHORT or (width == 1 and abs(nonzeros / n - 0.5) < 0.05):  # balanced signs cannot be shortened
+        return size, False
+    return size, width == 2 or _bits_per_byte(buf[1:size]) < _WORTH_CODING
 
 
 @kernel

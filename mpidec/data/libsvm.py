@@ -53,7 +53,8 @@ def _parse(pairs: tuple[str, ...]) -> Any:
     from sklearn.datasets import load_svmlight_file
 
     text = "".join(f"0 {row.rstrip()}\n" for row in pairs)
-    return load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)[0]
+    X = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)[0]
+    return type(X)((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
 
 
 def _diagnose(pairs: str, where: str) -> None:

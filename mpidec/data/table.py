@@ -94,12 +94,18 @@ class Table:
 
 
 def _stack(parts: list[Any]) -> Any:
-    from scipy import sparse
+    """Sparse rows on top of each other. Each part is dropped once it is copied, so memory does not double."""
+    from scipy.sparse import csr_array
 
-    width = max(part.shape[1] for part in parts)
-    for part in parts:
-        part.resize(part.shape[0], width)
-    return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]
+    starts = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]).cumsum()
+    index = np.int32 if starts[-1] < 2**31 else np.int64
+    shape, filled = (len(starts) - 1, max(part.shape[1] for part in parts)), 0
+    values, columns = np.empty(starts[-1], parts[0].dtype), np.empty(starts[-1], index)
+    while parts:
+        part = parts.pop()
+        span = slice(len(values) - filled - part.nnz, len(values) - filled)
+        values[span], columns[span], filled = part.data[: part.nnz], part.indices[: part.nnz], filled + part.nnz
+    return csr_array((values, columns, starts.astype(index)), shape=shape)
 
 
 def is_number(text: str) -> bool:

@@ -153,7 +153,8 @@ def _conform(shard: Shard, schema: Schema, indexed: bool) -> None:
     """A feature that training never saw has no weight, so test rows lose it."""
     if indexed:
         X, width = shard.X, max(shard.X.shape[1], schema.features)
-        shard.X = type(X)((X.data, X.indices - schema.base, X.indptr), shape=(X.shape[0], width))
+        X.indices -= schema.base  # each agent's sparse rows are its own copy
+        shard.X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
         shard.X.resize(X.shape[0], schema.features)
     if schema.classes:
         shard.y = np.searchsorted(schema.classes, shard.y).astype(float)
