@@ -102,7 +102,6 @@ def exit_together(code: int) -> None:
             if time.monotonic() > deadline:
                 MPI.COMM_WORLD.Abort(code)
             time.sleep(0.001)
-        MPI.Finalize()
     elif is_rank() and launched_rank():
         time.sleep(2)
-    os._exit(code)
+    sys.exit(code)  # not os._exit: MPICH takes leave of its launcher in an exit handler
