@@ -14,7 +14,7 @@ class InputError(ValueError):
 
 
 class WriteError(OSError):
-    """The result file could not be written. Its last published version is still whole."""
+    """The result file could not be written. Any version that was published before is still whole."""
 
     shared = False
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,17 +41,39 @@ def read_lines(path: str | Path, what: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write; on success it is synced and renamed to ``path``."""
+def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
+    """Give an empty temporary file to write; on success it is synced and takes the place of ``path``.
+
+    It gets the permissions of the file that it replaces. With ``exclusive``, there must be none.
+    """
     temporary = path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}.tmp")
+    former = path.stat() if path.exists() else None
     try:
+        temporary.touch(0o600 if former else 0o666, exist_ok=False)
         yield temporary
         _sync(temporary)
-        os.replace(temporary, path)
+        if former:
+            with contextlib.suppress(OSError):  # not all file systems have owners and modes
+                os.chown(temporary, former.st_uid if os.geteuid() == 0 else -1, former.st_gid)
+            with contextlib.suppress(OSError):
+                os.chmod(temporary, stat.S_IMODE(former.st_mode))
+        if exclusive:
+            _create_as(temporary, path)
+        else:
+            os.replace(temporary, path)
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
             _sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _create_as(source: Path, path: Path) -> None:
+    """A link appears whole or not at all. Where there are none, ``path`` is empty for a moment."""
+    try:
+        os.link(source, path)
+    except OSError:
+        path.touch(exist_ok=False)
+        os.replace(source, path)
 
 
 def _sync(path: Path) -> None:

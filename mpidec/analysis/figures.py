@@ -142,9 +142,11 @@ def _scale_y(panel: Any, results: Sequence[Result], y: str) -> None:
 def _draw_band(panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]) -> None:
     """Seeds record at different places, so they are interpolated; one that has ended keeps its last value."""
     forward, back = (np.log, np.exp) if y in _LOGARITHMIC else (np.asarray, np.asarray)
-    grid = np.unique(np.concatenate([run.history[column] for run in runs]))
+    measured = [~np.isnan(run.history[y]) | np.isnan(run.history[y]).all() for run in runs]
+    points = [(run.history[column][kept], run.history[y][kept]) for run, kept in zip(runs, measured, strict=True)]
+    grid = np.unique(np.concatenate([places for places, _ in points]))
     with np.errstate(all="ignore"):
-        curves = back([np.interp(grid, r.history[column], forward(r.history[y].clip(-1e30, 1e30))) for r in runs])
+        curves = back([np.interp(grid, places, forward(values.clip(-1e30, 1e30))) for places, values in points])
     panel.plot(grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style)
     if len(runs) > 1:
         panel.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)

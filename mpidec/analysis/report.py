@@ -46,14 +46,15 @@ def _measure(result: Result) -> np.ndarray:
 
 def costs_to(result: Result, target: float) -> dict[str, float] | None:
     """Rounds, bytes and seconds at which the error first meets ``target``, interpolated in its logarithm."""
-    errors = _measure(result)
+    measured = ~np.isnan(_measure(result))
+    errors = _measure(result)[measured]
     if not (errors <= target).any():
         return None
     after = int(np.argmax(errors <= target))
     before, share = max(after - 1, 0), 1.0
     if after and errors[after] > 0:
         share = math.log(errors[before] / target) / math.log(errors[before] / errors[after])
-    columns = {name: result.history[column] for name, column in _COSTS.items()}
+    columns = {name: result.history[column][measured] for name, column in _COSTS.items()}
     return {name: float(c[before] + share * (c[after] - c[before])) for name, c in columns.items()}
 
 

@@ -17,6 +17,7 @@ from mpidec.algorithms import ALGORITHMS, DSGD
 from mpidec.codecs import CODECS
 from mpidec.errors import InputError, require_number
 from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
+from mpidec.jobs.own_code import source_digests
 from mpidec.jobs.problems import LinearProblem
 from mpidec.jobs.run import build_algorithm, build_problem
 from mpidec.record.result import opened
@@ -59,7 +60,7 @@ class Run:
             return None
 
     def is_done(self) -> bool:
-        return not self.job.force and self.status() in ("converged", "round-limit", "diverged")
+        return not self.job.force and self.status() in ("converged", "round-limit", "stalled", "diverged")
 
     def job_to_start(self) -> Job:
         """The job, set to continue an unfinished file or to replace a damaged one."""
@@ -143,7 +144,8 @@ def _run(job: Job, varying: list[str], folder: Path) -> Run:
     if job.tol is not None:  # then it stops on that, and the target is only for the table
         job = dataclasses.replace(job, target=None)
     identity = {name: value for name, value in job.given().items() if name not in _INCIDENTAL}
-    digest = hashlib.sha256(json.dumps([identity, _input_stamps(job)], sort_keys=True).encode()).hexdigest()
+    inputs = [identity, _input_stamps(job), *source_digests(job)]
+    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
     stem = re.sub(r"[^a-z0-9]+", "-", job.algorithm.partition(":")[0].lower())[:40]
     run.job = dataclasses.replace(job, out=str(folder / f"{stem}-seed{job.seed}-{digest[:10]}.h5"))
     try:

@@ -1,5 +1,6 @@
 """``mpidec run`` and ``mpidec resume``."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +10,12 @@ from mpidec.cli.flags import job_flags
 from mpidec.cli.start import start
 from mpidec.errors import InputError
 from mpidec.jobs.options import Job, read_job
+from mpidec.jobs.own_code import PARTS, imports_of
 from mpidec.signals import Signals
 
 #: Options that belong to one start of a run, which a resumed run does not inherit.
 _PER_START = ("n", "hostfile", "force", "time_limit", "quiet")
+_RESUME_FLAGS = "n hostfile rounds tol target data test_data checkpoint_every time_limit timeout quiet".split()  # noqa: SIM905
 
 
 @job_flags()
@@ -24,18 +27,28 @@ def run(
     return start(read_job(config, flags))
 
 
-@job_flags(*"n hostfile rounds tol target data test_data checkpoint_every time_limit timeout quiet".split())  # noqa: SIM905
+@job_flags(*_RESUME_FLAGS, *PARTS)
 def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags: Any) -> int:
-    """Continue a run from its last checkpoint, on any number of ranks."""
+    """Continue a run from its last checkpoint, on any number of ranks.
+
+    Parts of your own, such as --algorithm mine.Method, must be named again: a file never chooses what code runs.
+    """
     Signals.own_process()
     from mpidec.record.result import opened, read_attributes
 
     with opened(file) as handle:
         config = read_attributes(handle)["config"]
-    if "job" not in config:
-        raise InputError(f"{str(file)!r} was written from Python: run that script again, with resume=True")
-    options = {name: value for name, value in config["job"].items() if name not in _PER_START}
-    options |= {"agents": config["agents"], "rounds": config["rounds"], "out": file, "resume": True}
-    if flags["tol"] is not None and options.pop("target", None):
+        if "job" not in config:
+            raise InputError(f"{str(file)!r} was written from Python: run that script again, with resume=True")
+        recorded = Job.of(dict(config["job"]) | {"agents": config["agents"], "rounds": config["rounds"]})
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = {name: value for name, value in recorded.given().items() if name not in _PER_START}
+    if own := [name for name in PARTS if name not in given and imports_of(options.get(name))]:
+        again = shlex.join(word for name in own for word in (f"--{name}", ascii(options[name])[1:-1]))
+        raise InputError(
+            f"{str(file)!r} names code outside mpidec, which a file alone may not run. "
+            f"If that code is yours, name it again: mpidec resume {shlex.quote(str(file))} {again}"
+        )
+    if "tol" in given and options.pop("target", None):
         options["reference"] = True
-    return start(Job.of(options | {name: value for name, value in flags.items() if value is not None}))
+    return start(Job.of(options | {"out": file, "resume": True} | given))

@@ -35,13 +35,19 @@ def show(
     files: Annotated[list[Path], typer.Argument(help="Result files, of finished, running or killed runs.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON: an object, or a list for several.")] = False,
     status: Annotated[bool, typer.Option("--status", help="Print the status alone.")] = False,
+    slurm_job: Annotated[bool, typer.Option("--slurm-job", help="Print the SLURM job that last wrote it.")] = False,
 ) -> None:
     """Summarise result files."""
+    from mpidec.record.result import opened
     from mpidec.record.summary import report, summarize
 
     results = load_all(files)
     if status:
         print("\n".join(result.status for result in results))
+    elif slurm_job:
+        for result in results:
+            with opened(str(result.path)) as file:
+                print(file.attrs.get("slurm_job", ""))
     elif as_json:
         summaries = [{"file": str(result.path), **summarize(result)} for result in results]
         print(json.dumps(summaries if len(files) > 1 else summaries[0], indent=2))

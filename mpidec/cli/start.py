@@ -49,4 +49,6 @@ def start(job: Job) -> int:
             print(report(result), flush=True)
     if result.status == "diverged":
         return DIVERGED
+    if result.write_error:
+        return 1
     return next((128 + s for s in (signal.SIGINT, signal.SIGTERM) if result.reason.endswith(s.name)), 0)

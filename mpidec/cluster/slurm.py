@@ -15,8 +15,11 @@ from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import Job
 
 _BODY = """
-# After a requeue, go on from the last checkpoint.
-if [ "${{SLURM_RESTART_COUNT:-0}}" -gt 0 ]; then job+=(--resume); fi
+# After a requeue, go on from the last checkpoint. With --force, the file may still be the one to be replaced.
+if [ "${{SLURM_RESTART_COUNT:-0}}" -gt 0 ]; then
+    writer=$("${{mpidec[@]}}" show --slurm-job -- "$out" 2>/dev/null)
+    if [ "$force" = no ] || [ "$writer" = "${{SLURM_JOB_ID:-?}}" ]; then job+=(--resume); fi
+fi
 srun --mpi={mpi} --kill-on-bad-exit --ntasks="$ranks" "${{nodes[@]}}" "${{mpidec[@]}}" run "${{job[@]}}" || exit
 
 # A run that was warned of the time limit, or met its own --time-limit, has checkpointed and exited with 0.
@@ -74,7 +77,9 @@ def batch_script(jobs: Sequence[Job], request: Request, array: bool = False) -> 
     lines = ["#!/bin/bash", *map(_directive, directives), ""]
     lines += [f"cd {shlex.quote(os.getcwd())} || exit", f"mpidec=({shlex.join(MPIDEC)})"]
     settings = [
-        f"ranks={job.n or 1} out={shlex.quote(str(job.out))} job=({shlex.join(job.arguments())})" for job in jobs
+        f"ranks={job.n or 1} force={'yes' if job.force else 'no'} out={shlex.quote(str(job.out))} "
+        f"job=({shlex.join(job.arguments())})"
+        for job in jobs
     ]
     if array:
         lines += ['case "$SLURM_ARRAY_TASK_ID" in', *(f"    {i}) {text} ;;" for i, text in enumerate(settings)), "esac"]

@@ -68,11 +68,13 @@ def solve(
         R, such as ``L1(0.1)``.
     rounds, tol
         Stop at the round limit, or when relative stationarity and disagreement are below ``tol``: by
-        default 1e-8, or 1e-5 in float32. With ``tol=0`` every round runs.
+        default 1e-8, or 1e-5 in float32. ``converged`` also needs x within 0.4 sqrt(tol) of the solution,
+        relative to its size. With ``tol=0`` every round runs.
     seed
         For mini-batches and random compressors.
     out, force, resume
         The result file; whether it may be overwritten; and whether to continue it if it exists.
+        Rank 0 writes the file, so its values hold.
     checkpoint_every
         A duration, or ``"off"``. By default an interval at which checkpoints cost 1% of the time.
     time_limit
@@ -113,9 +115,11 @@ def solve(
 
 def drive(transport: Transport, make_task: Callable[[], Task], settings: Settings) -> Result:
     """Run a task on an open transport. It is made only once the output is known to be usable."""
-    continuing = False
     with transport.agreed():
         settings.validate()
+    settings.adopt_rank_zeros_output(transport)
+    continuing = False
+    with transport.agreed():
         if settings.out and transport.rank == 0:
             require_writable(settings.out, settings.force or settings.resume)
             continuing = settings.resume and os.path.exists(settings.out)
@@ -129,22 +133,38 @@ def drive(transport: Transport, make_task: Callable[[], Task], settings: Setting
         with Signals() as signals:
             loop = Loop(run, settings, saved, signals)
             if saved and finished:
-                loop.verify()
-                return saved.result(transport, settings.out)
-            return loop.run()
+                if loop.result_stands():
+                    return saved.result(transport, settings.out)
+                with transport.agreed():
+                    _require_resumable(saved, settings, "is further from this problem's solution than it claims, and ")
+            result = loop.run()
+    if result.write_error and transport.rank == 0:
+        warnings.warn(result.write_error, RuntimeWarning, stacklevel=3)
+    return result
 
 
 def _is_finished(saved: Saved, settings: Settings) -> bool:
-    status, name = saved.attributes["status"], repr(str(settings.out))
-    if status == "diverged":
-        raise InputError(f"{name} diverged, so it cannot be resumed: start again with a smaller stepsize")
-    config = saved.attributes["config"]
+    status, config = saved.attributes["status"], saved.attributes["config"]
+    if status == "diverged" and not saved.progress:
+        raise InputError(
+            f"{str(settings.out)!r} diverged before its first checkpoint, so it cannot be resumed: "
+            "start again with a smaller stepsize"
+        )
     tol = DEFAULT_TOL[config["dtype"]] if settings.tol is None else settings.tol
-    stricter = tol < config["tol"] or settings.target != config.get("target")
-    if (status == "converged" and not stricter) or (status == "round-limit" and saved.round == settings.rounds):
-        return True
+    same_target = settings.target == config.get("target")
+    finished = {
+        "converged": same_target and tol >= config["tol"],
+        "stalled": same_target and tol == config["tol"],
+        "round-limit": saved.round == settings.rounds,
+    }.get(status, False)
+    if not finished:
+        _require_resumable(saved, settings)
+    return finished
+
+
+def _require_resumable(saved: Saved, settings: Settings, why: str = "") -> None:
+    name = f"{str(settings.out)!r} {why}"
     if saved.round >= settings.rounds:
-        raise InputError(f"{name} has done {saved.round:,} rounds: set a round limit above that")
+        raise InputError(f"{name}has done {saved.round:,} rounds: set a round limit above that")
     if saved.round and not saved.progress:
-        raise InputError(f"{name} has no checkpoint, because checkpoints were off")
-    return False
+        raise InputError(f"{name}has no checkpoint, because checkpoints were off")

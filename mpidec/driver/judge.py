@@ -1,21 +1,30 @@
-"""When to record, and whether a run has converged or diverged.
+"""When to record, and whether a run has converged, stalled or diverged.
 
 All of it follows from the readings and not from the clock, so a run stops in the same round on any
 placement, and after any interruption.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mpidec.driver.distance import Distance
 from mpidec.record.meter import Reading
 
-#: Gradients this many times their first size mean divergence at once; the second bound applies at the end.
-_BLOWN_UP, _GROWN = 1e6, 1e3
+#: How many times the gradients must have grown since the start, and in the last half of the rounds, to mean
+#: divergence: at once, and at the round limit.
+_BLOWN_UP, _GROWN = (1e6, 100), (1e3, 10)
+#: Rounding error is told from slow progress over no fewer rounds than this.
+_SHORTEST_WATCH = 50
 
 
 def usual_gap(k: int) -> int:
     """The rounds from a record at ``k`` to the next. Gaps grow, so K rounds have O(log K) records."""
     return {0: 1, 1: 1, 2: 3, 5: 5}.get(k, max(10, k // 80 * 10))
+
+
+def _position(reading: Reading) -> list[float]:
+    """Where the agents' mean is, and how far they are from it."""
+    return [*reading.sketch.tolist(), reading.disagreement]
 
 
 @dataclass
@@ -29,38 +38,90 @@ class Judge:
     next_record: int = 0
     last_record: int = 0
     last_residual: float = 0.0
+    first_size: float = 0.0
+    #: Some rounds, each with the largest gradient up to it.
+    peaks: list[tuple[int, float]] = field(default_factory=list)
+    #: After x was found to be far in round ``doubted_at``, the residual at which to look again.
+    doubted_at: int = 0
+    goal: float = math.inf
+    #: The round, residual and position with which to compare at twice that round; and the distance then.
+    mark: tuple[int, float, list[float]] = (0, math.inf, [])
+    marked_distance: float | None = None
 
     @classmethod
     def at_start(cls, reading: Reading, stepsize: float | None) -> "Judge":
         """Gradients vanish at a warm start, so their scale is at least a small share of L |x0|."""
         floor = 1e-3 * reading.size / stepsize if stepsize else 0.0
-        return cls(reading.objective, reading.distance or 1.0, max(reading.gradient, floor))
+        return cls(reading.objective, reading.distance or 1.0, max(reading.gradient, floor), first_size=reading.size)
 
     def relative(self, reading: Reading) -> tuple[float, float]:
         """Stationarity and disagreement."""
         size = max(self.size_scale, reading.size)
         return reading.stationarity / (self.gradient_scale or 1.0), reading.disagreement / (size or 1.0)
 
-    def divergence(self, reading: Reading, last: bool) -> str | None:
-        """Why the run has diverged, if it has."""
+    def residual(self, reading: Reading) -> float:
+        """The larger of the two. A start on a plateau has gradients too small to set the scale."""
+        scale = max(self.gradient_scale, 1e-3 * self._peak_by(math.inf))
+        return max(reading.stationarity / (scale or 1.0), self.relative(reading)[1])
+
+    def _peak_by(self, k: float) -> float:
+        return max((peak for at, peak in self.peaks if at <= k), default=0.0)
+
+    def divergence(self, k: int, reading: Reading, last: bool) -> str | None:
+        """Why the run has diverged, if it has.
+
+        Gradients also grow on the way down from a saddle, and up to a noise floor. So they must still be
+        growing, with the objective no lower than at the start.
+        """
         if not math.isfinite(reading.gradient + reading.size):
             return "the iterates overflowed"
-        growth = reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
-        if growth > (_GROWN if last else _BLOWN_UP):
+        start, growth = self.first_objective, reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
+        if reading.objective < start:
+            return None
+        overall, lately = _GROWN if last else _BLOWN_UP
+        comparable = last or any(0 < at <= k / 2 for at, _ in self.peaks)
+        if growth > overall and k > 1 and comparable and reading.gradient > lately * self._peak_by(k / 2):
             return f"the gradients grew {growth:.1e} times"
-        start = self.first_objective
-        if last and 9 * abs(start) < reading.objective - start < math.inf and growth > (0.1 if start else 10):
+        thrown = reading.size > 2 * self.first_size and (0.1 if start else 10) < growth <= overall
+        if last and thrown and 9 * abs(start) < reading.objective - start < math.inf:
             return f"the objective rose from {start:.4g} to {reading.objective:.4g}"
         return None
 
-    def schedule(self, k: int, reading: Reading, residual: float, tol: float, every: int | None) -> None:
-        """Note a scheduled record, and set the next.
+    def may_be_near(self, k: int, residual: float, tol: float) -> bool:
+        """Whether the distance is worth measuring: the residual is small, and much has changed since a doubt."""
+        return residual < tol and (residual < self.goal or k >= 2 * self.doubted_at)
+
+    def is_at_rest(self, k: int, reading: Reading, residual: float, rounding: float) -> bool:
+        """Whether, over the last half of the rounds, x has moved by less than ``rounding`` in each."""
+        then, residual_then, position_then = self.mark
+        if k < 2 * then or not position_then or residual < residual_then / 2:
+            return False
+        return math.dist(_position(reading), position_then) <= rounding * (k - then)
+
+    def has_stalled(self, distance: Distance) -> bool:
+        """For a run at rest: whether it was so half the rounds ago too, and no further from the solution."""
+        return self.marked_distance is not None and distance.estimate >= 0.9 * self.marked_distance
+
+    def note(self, k: int, reading: Reading, residual: float, distance: Distance | None, at_rest: bool) -> None:
+        """Remember a scheduled record, and the distance if that was measured."""
+        self.size_scale = max(self.size_scale, reading.size)
+        peak = max(self._peak_by(k), reading.gradient)
+        if len(self.peaks) > 1 and k < 1.2 * self.peaks[-2][0]:
+            self.peaks.pop()
+        self.peaks.append((k, peak))
+        if distance and not distance.near:
+            self.doubted_at, self.goal = k, 0.7 * residual * distance.allowed / distance.estimate
+        if k >= max(2 * self.mark[0], _SHORTEST_WATCH):
+            self.mark = k, residual, _position(reading)
+            self.marked_distance = distance.estimate if distance and at_rest else None
+
+    def schedule(self, k: int, residual: float, tol: float, every: int | None) -> None:
+        """Set the next record.
 
         A gap is cut short where the current rate would reach the tolerance, so few rounds are spent past it.
         """
-        gap = every - k % every if every else usual_gap(k)
-        if not every and 0 < tol < residual < self.last_residual < math.inf:
-            needed = (k - self.last_record) * math.log(residual / tol) / math.log(self.last_residual / residual)
+        gap, goal = every - k % every if every else usual_gap(k), min(tol, self.goal)
+        if not every and 0 < goal < residual < self.last_residual < math.inf:
+            needed = (k - self.last_record) * math.log(residual / goal) / math.log(self.last_residual / residual)
             gap = min(gap, max(math.ceil(1.05 * needed), gap // 8))
-        self.size_scale = max(self.size_scale, reading.size)
         self.next_record, self.last_record, self.last_residual = k + gap, k, residual

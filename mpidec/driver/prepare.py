@@ -4,6 +4,7 @@ import dataclasses
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from mpidec.transport.base import Transport
 
 #: What must not change between a checkpoint and its continuation.
 _FIXED = "algorithm parameters compressor schedule regularizer agents dimension dtype seed edges".split()  # noqa: SIM905
+_SHARED_SETTINGS = ("rounds", "tol", "target", "record_every")
 DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
 
 
@@ -47,8 +49,6 @@ class Task:
     check: bool = True
     #: What ``lay_out`` gave, if the caller needed it first.
     layout: tuple[Placement, Mixing | None] | None = None
-    #: How many times smaller than ``tol`` the residual must be, where it understates the error.
-    caution: float = 1.0
     #: Settings that suit the problem better than the usual defaults, such as a round limit.
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: More columns of the history, as a function of the round.
@@ -65,6 +65,25 @@ class Prepared:
     meter: Meter
     config: dict[str, Any]
     annotate: Callable[[int], dict[str, float]] | None
+
+    @property
+    def stepsize(self) -> float | None:
+        """The algorithm's stepsize, if it has one by that name."""
+        stepsize = getattr(self.algorithm, "stepsize", None)
+        return float(stepsize) if isinstance(stepsize, Real) else None
+
+    def require_prox_was_used(self) -> None:
+        """After the first round: refuse a subclass that inherits ``proximal``, but has overridden the prox away."""
+        net, classes = self.f.net, type(self.algorithm).__mro__
+        promiser = next((c for c in classes if "proximal" in vars(c)), classes[0])
+        if net.regularized and promiser is not classes[0] and promiser.__module__.startswith("mpidec."):
+            used = any(net.transport.collect(self.f.prox_was_used))
+            with net.transport.agreed():
+                if not used:
+                    raise InputError(
+                        f"{classes[0].__name__} never calls f.prox, so it would leave out l1, a constraint or "
+                        "another regularizer: apply f.prox to its step, as MasterWorker.descend does"
+                    )
 
     def activity(self) -> str:
         agents = self.f.net.local
@@ -110,7 +129,7 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
         net = Network(transport, placement, x0, weights, int(task.seed or 0), regularizer)
         f = Functions(net, [_objective(transport, task.local, agent) for agent in net.local])
     start = {"x0": zlib.crc32(x0.data), "reference": reference is not None, "metrics": bool(task.metrics)}
-    require_agreement(transport, start | {name: str(getattr(settings, name)) for name in ("rounds", "tol")})
+    require_agreement(transport, start | {name: str(getattr(settings, name)) for name in _SHARED_SETTINGS})
 
     transport.activity = lambda: "during set-up" + ("" if f.agent is None else f", in agent {f.agent}")
     first_nonfinite_row(np.zeros((1, 1)))  # all ranks start Numba at once, and only compiling takes turns
@@ -121,7 +140,8 @@ def prepare(transport: Transport, task: Task, settings: Settings, saved: Saved |
     if saved:
         with transport.agreed():
             _require_same_run(saved.attributes["config"], config)
-    run = Prepared(algorithm, f, state, Meter(f, state, reference, task.metrics), config, task.annotate)
+    meter = Meter(f, state, reference, task.metrics, thorough=bool(settings.record_every))
+    run = Prepared(algorithm, f, state, meter, config, task.annotate)
     transport.activity = run.activity
     return run
 
@@ -166,7 +186,9 @@ def _parts(task: Task, saved: Saved | None) -> tuple[Any, Any]:
         )
     if saved and saved.attributes["config"]["algorithm"] == ALGORITHMS.name_of(algorithm):
         resolved = saved.attributes["config"]["parameters"]
-        if defaults := {k: resolved.get(k) for k, value in parameters_of(algorithm).items() if value is None}:
+        unset = [name for name, value in parameters_of(algorithm).items() if value is None]
+        # Numbers only: text could name code, and a file must never choose what runs.
+        if defaults := {name: resolved[name] for name in unset if isinstance(resolved.get(name), int | float)}:
             algorithm = dataclasses.replace(algorithm, **defaults)
     return algorithm, regularizer
 
@@ -266,7 +288,6 @@ def _config(algorithm: Any, f: Functions, task: Task, settings: Settings) -> dic
         "record_every": settings.record_every and int(settings.record_every),
         "checkpoints": settings.checkpoints,
         "reference": task.reference is not None,
-        "caution": task.caution,
         "exact": not notes,
         **task.about,
         "notes": notes + task.about.get("notes", []),

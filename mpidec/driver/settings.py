@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mpidec import units
 from mpidec.errors import InputError, require_integer, require_number
+from mpidec.transport.base import Transport
 
 ROUNDS = 100_000
 
@@ -48,10 +49,19 @@ class Settings:
         require_number("target", self.target, above=True)
         require_integer("record_every", self.record_every)
         self.out = None if self.out is None else Path(self.out).expanduser()
-        if self.resume and not self.out:
-            raise InputError("resume=True needs out=, the file to continue")
         off = str(self.checkpoint_every).lower() in ("off", "never", "no", "false")
         self.checkpoints = bool(self.out) and not off
         if self.checkpoint_every is not None:
             self.checkpoint_every = None if off else units.duration(self.checkpoint_every, "checkpoint_every")
         self.time_limit = math.inf if self.time_limit is None else units.duration(self.time_limit, "time_limit")
+
+    def adopt_rank_zeros_output(self, transport: Transport) -> None:
+        """Rank 0 writes the file, so a script may name it there alone. One that rank 0 lacks is refused."""
+        ranks = transport.collect([self.out and str(self.out), bool(self.force), bool(self.resume), self.checkpoints])
+        out, self.force, self.resume, self.checkpoints = ranks[0]
+        self.out = out and Path(out)
+        with transport.agreed():
+            if not out and any(theirs[0] for theirs in ranks):
+                raise InputError("rank 0 writes the result file, so it too must be given out=")
+            if self.resume and not out:
+                raise InputError("resume=True needs out=, the file to continue")

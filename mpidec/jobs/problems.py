@@ -20,9 +20,8 @@ from mpidec.record.meter import Metrics
 from mpidec.spec import Catalogue
 from mpidec.transport.base import Transport
 
-#: A column of small scale hardly shows in the gradient, however wrong its coefficient is. Where curvatures
-#: differ by more than this, the tolerance is tightened by the excess.
-_HARMLESS_SPREAD = 1e4
+#: Columns whose curvatures differ by more than this get a note.
+_HARMLESS_SPREAD = 1e6
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class LinearProblem:
             models = self._models(shards, placement, l2=self.l2, batch=job.batch)
             regularizer = self._regularizer(job, outputs * self.intercept)
         notes, spread = [], _curvature_spread(transport, models)
-        if spread > 100 * _HARMLESS_SPREAD:
+        if spread > _HARMLESS_SPREAD:
             notes.append(
                 f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them."
             )
@@ -67,7 +66,6 @@ class LinearProblem:
             notes.append(f"The label is the column {schema.columns[1]!r}.")
         about = {"rows": shards.rows, "features": schema.features, "classes": schema.classes, "notes": notes}
         task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about)
-        task.caution = max(1.0, spread / _HARMLESS_SPREAD)
         if job.test_data:
             task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
         return task

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from mpidec.driver.distance import measure_distance
 from mpidec.driver.prepare import Task
 from mpidec.errors import InputError
 from mpidec.network import Functions, Network, Placement
+from mpidec.objectives.regularizers import apply_prox
 from mpidec.transport.base import Transport
 
 _STEPS = 50_000
+#: The reference must be as near the solution as a run that converges at this tolerance.
+_TOL = 1e-10
 
 
 def reference_solution(transport: Transport, placement: Placement, task: Task) -> np.ndarray:
     """The minimiser in float64, on every rank. Its traffic counts as set-up."""
-    net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]))
+    net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]), regularizer=task.regularizer)
     with transport.agreed():
         f = Functions(net, [task.local(agent) for agent in net.local])
     L = f.constants.exact_pooled_L
@@ -27,14 +31,17 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
         return out
 
     x = net.lead(lambda mean: minimise(mean, net.d, 1 / L, task.regularizer), gradient, float)
+    found = transport.announce(x is not None)
+    x = np.zeros(net.d) if x is None else x
+    transport.broadcast(x)
+    # Its steps also become too small to see when one stiff direction has gone, and the others have not.
+    found = found and measure_distance(f, x, _TOL, _STEPS // 10, 0.0).near
     with transport.agreed():
-        if transport.rank == 0 and x is None:
+        if not found:
             raise InputError(
                 f"no reference solution was found in {_STEPS:,} steps: the problem may have no minimiser, "
-                "or be too ill conditioned. Raise l2"
+                "or be too ill conditioned. Raise l2, or standardise the columns"
             )
-    x = np.empty(net.d) if x is None else x
-    transport.broadcast(x)
     return x
 
 
@@ -44,8 +51,8 @@ def minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: flo
     best, best_at = math.inf, 0
     for k in range(_STEPS):
         new = ahead - stepsize * gradient(ahead)
-        if regularizer is not None and (returned := regularizer.prox(new, stepsize)) is not None:
-            new = np.array(returned, float)
+        if regularizer is not None:
+            apply_prox(regularizer, new, stepsize)
         moved = math.sqrt(np.square(new - ahead).sum() / (np.square(new).sum() or 1))
         if not math.isfinite(moved):
             return None

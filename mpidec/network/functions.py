@@ -11,6 +11,7 @@ from mpidec.errors import InputError
 from mpidec.kernels import combine
 from mpidec.network.constants import Constants
 from mpidec.network.network import Network
+from mpidec.objectives.regularizers import apply_prox
 from mpidec.objectives.smooth import Smooth
 
 
@@ -32,7 +33,8 @@ class Functions:
         self.constants = Constants(self)
         self.seconds = 0.0
         self.agent: int | None = None
-        self.watching = False
+        self.watching = self.prox_was_used = False
+        self._precise = True
         self.last_stepsize: Any = 1.0
         self.subgradient = np.zeros((0, 0))
         if net.regularized:
@@ -87,6 +89,19 @@ class Functions:
             out[...] = returned
         self.agent = None
 
+    def precise_gradient(self, i: int, x: np.ndarray) -> np.ndarray:
+        """The same at a float64 point, even in a float32 run, unless the function takes nothing but float32."""
+        if self._precise or self.net.dtype == x.dtype:
+            try:
+                self.full_gradient(i, x, out := np.empty_like(x))
+                return out
+            except (TypeError, ValueError, RuntimeError, AssertionError):  # how libraries refuse a float type
+                if self.net.dtype == x.dtype:
+                    raise
+                self._precise = False
+        self.full_gradient(i, x.astype(self.net.dtype), out := np.empty(len(x), self.net.dtype))
+        return out.astype(float)
+
     def value(self, i: int, x: np.ndarray) -> float:
         """The value of the i-th local agent's function."""
         f, self.agent = self.objectives[i], self.net.local[i]
@@ -110,11 +125,9 @@ class Functions:
                 self._parts[columns.start] = regularizer.part(columns.start, columns.stop, self.net.d)
             regularizer, subgradient = self._parts[columns.start], subgradient[:, columns]
         if self.watching:
-            subgradient[...], self.last_stepsize = x, stepsize
+            subgradient[...], self.last_stepsize, self.prox_was_used = x, stepsize, True
         for i, row in enumerate(x):
-            returned = regularizer.prox(row, stepsize[i] if isinstance(stepsize, np.ndarray) else stepsize)
-            if returned is not None:
-                row[...] = returned
+            apply_prox(regularizer, row, stepsize[i] if isinstance(stepsize, np.ndarray) else stepsize)
         if self.watching:
             combine(subgradient, (1.0, subgradient), (-1.0, x))
             combine(subgradient, (1 / stepsize, subgradient))

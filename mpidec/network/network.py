@@ -72,6 +72,7 @@ class Network:
         self.transport, self.placement, self.seed, self._mixing = transport, placement, seed, mixing
         self.agents, self.local = placement.agents, placement.of(transport.rank)
         self.d, self.dtype, self._x0 = x0.shape[-1], x0.dtype, x0
+        self.starts_together = x0.ndim == 1
         self.round = 0
         self.codec_seconds = 0.0
         #: The first (round, agent) at which NaN or infinity was seen on this rank.
@@ -80,6 +81,7 @@ class Network:
         self.outboxes: list[Outbox] = []
         self.kept: dict[int, Kept] = {}
         self._workspaces: dict[str, np.ndarray] = {}
+        self._scratch: dict[int, np.ndarray] = {}
         self._tags = 0
 
     @property
@@ -117,7 +119,21 @@ class Network:
 
     def scratch(self, halo: bool = False) -> np.ndarray:
         """An array whose contents do not outlast a round, so that checkpoints skip it."""
-        return np.zeros((len(self.local) + (len(self.neighbourhood.halo) if halo else 0), self.d), self.dtype)
+        return self._passing((len(self.local) + (len(self.neighbourhood.halo) if halo else 0), self.d))
+
+    def master_scratch(self, columns: slice) -> np.ndarray:
+        """A one-row scratch array of the master of ``columns``."""
+        return self._passing((1, columns.stop - columns.start))
+
+    def _passing(self, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.zeros(shape, self.dtype)
+        self._scratch[id(array)] = array
+        return array
+
+    def allocated(self, array: np.ndarray) -> bool:
+        """Whether ``array`` is one that came from here, or a view of one."""
+        owner = id(array if array.base is None else array.base)
+        return owner in self.kept or owner in self._scratch
 
     def model(self) -> np.ndarray:
         """The one-row variable, starting at x0, of which every rank holds the same copy."""
@@ -133,7 +149,7 @@ class Network:
         """A one-row array as wide as ``columns``, in memory that all stretches share and so stays in cache."""
         width = columns.stop - columns.start
         if len(self._workspaces.get(name, ())) < width:
-            self._workspaces[name] = np.zeros(width + width // 8, self.dtype)
+            self._workspaces[name] = self._passing((width + width // 8,))
         return self._workspaces[name][np.newaxis, :width]
 
     def _noting(self, codec: Any) -> Any:

@@ -7,13 +7,29 @@ coordinate alone also has ``part(start, stop, d)``, which gives R on a slice and
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from mpidec.errors import InputError, require_number
 from mpidec.kernels import kernel, reordering_kernel
 from mpidec.spec import Catalogue
+
+
+class Regularizer(Protocol):
+    def value(self, x: np.ndarray) -> float:
+        """R(x)."""
+
+    def prox(self, x: np.ndarray, stepsize: float) -> np.ndarray | None:
+        """Apply the proximal map to ``x`` in place, or return its result."""
+
+
+def apply_prox(regularizer: Regularizer, x: np.ndarray, stepsize: float) -> np.ndarray:
+    """Overwrite ``x`` with its proximal point, and return it."""
+    if (returned := regularizer.prox(x, stepsize)) is not None:
+        x[...] = returned
+    return x
 
 
 @dataclass(frozen=True)
@@ -30,25 +46,30 @@ class Penalty:
         require_number("l1", self.l1)
         require_number("l2", self.l2)
         try:
-            lower, upper = np.broadcast_arrays(np.array(self.lower, float), np.array(self.upper, float))
+            lower, upper = self.bounds
         except ValueError:
             raise InputError("lower and upper must be numbers, or vectors of one length") from None
         if not (lower <= upper).all():
             raise InputError(f"lower must be at most upper, but they are {self.lower} and {self.upper}")
-        object.__setattr__(self, "_bounds", (lower.flatten(), upper.flatten()))
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """``lower`` and ``upper`` as vectors of one length, which may be 1."""
+        lower, upper = np.broadcast_arrays(np.array(self.lower, float), np.array(self.upper, float))
+        return lower.flatten(), upper.flatten()
 
     def value(self, x: np.ndarray) -> float:
         """R(x), with the box left out: the prox's output always lies inside it."""
         return _elastic_net(x[: len(x) - self.free], float(self.l1), float(self.l2))
 
     def prox(self, x: np.ndarray, stepsize: float) -> None:
-        lower, upper = self._bounds  # type: ignore[attr-defined]
+        lower, upper = self.bounds
         if len(lower) not in (1, len(x)):
             raise InputError(f"the bounds have {len(lower)} entries, but x has {len(x)}")
         _shrink(x, len(x) - self.free, stepsize * self.l1, 1 / (1 + stepsize * self.l2), lower, upper)
 
     def part(self, start: int, stop: int, d: int) -> "Penalty":
-        lower, upper = (b[start:stop] if len(b) > 1 else b for b in self._bounds)  # type: ignore[attr-defined]
+        lower, upper = (b[start:stop] if len(b) > 1 else b for b in self.bounds)
         return replace(self, lower=lower, upper=upper, free=min(max(stop - d + self.free, 0), stop - start))
 
 

@@ -4,18 +4,23 @@ Each variable is one dataset indexed by agent and coordinate, so it restores on 
 Variables stream through rank 0 in tiles, which bounds its memory and the size of each collective.
 """
 
+import json
 from collections.abc import Iterator
-from typing import Any
 
+import h5py
 import numpy as np
 
 from mpidec.errors import InputError
 from mpidec.network import Network
 from mpidec.network.network import Kept
+from mpidec.record.result import checksum
+from mpidec.record.undeclared import Copies, Undeclared, read_copies, write_copies
 from mpidec.state import State
 
 #: The entries that rank 0 handles in one collective.
 _WAVE = 2**22
+
+_UNDECLARED = "undeclared arrays"
 
 #: A variable's name, and the first and last-plus-one of its rows and its columns.
 Tile = tuple[str, int, int, int, int]
@@ -42,6 +47,9 @@ def variables(net: Network, state: State) -> list[tuple[str, Kept]]:
 class Checkpointer:
     def __init__(self, net: Network, state: State) -> None:
         self._net, self._kept = net, variables(net, state)
+        self._undeclared = Undeclared(net, state)
+        self._copies: Copies = {}
+        self._lost: list[str] = []
         entries = max(_WAVE // net.transport.size, 2**12)
         self._sources = [
             (tile, kept)
@@ -55,6 +63,7 @@ class Checkpointer:
 
     def gathered(self) -> Iterator[tuple[Tile, np.ndarray]]:
         """Every tile with its values, on rank 0. All ranks must run this iterator to its end."""
+        self._copies, self._lost = self._undeclared.gather()
         for turn in range(max(map(len, self._plan))):
             part = np.empty(0, self._net.dtype)
             if turn < len(self._sources):
@@ -69,23 +78,36 @@ class Checkpointer:
                     if len(values):
                         yield tile, values
 
-    def write(self, group: Any, tiles: Iterator[tuple[Tile, np.ndarray]]) -> None:
+    def write(self, group: h5py.Group, tiles: Iterator[tuple[Tile, np.ndarray]]) -> None:
         """On rank 0: store what ``gathered`` yields."""
         shapes = {name: (height, self._net.d) for name, height in self._heights.items()}
         datasets = {name: group.create_dataset(name, shape, self._net.dtype) for name, shape in shapes.items()}
         for dataset in datasets.values():
             dataset.attrs["units"] = "1"
-        for (name, top, bottom, left, right), values in tiles:
+        checksums = []
+        for tile, values in tiles:
+            name, top, bottom, left, right = tile
             datasets[name][top:bottom, left:right] = values.reshape(bottom - top, -1)
+            checksums.append([*tile, checksum(values)])
+        group.attrs.update(checksums=json.dumps(checksums), unsaved=json.dumps(self._lost))
+        if self._copies:
+            write_copies(group.create_group(_UNDECLARED), self._copies)
 
-    def restore(self, group: Any) -> None:
-        """Fill the variables from ``group``, which only rank 0 has."""
+    def restore(self, group: h5py.Group | None, same_placement: bool) -> None:
+        """Fill the variables from ``group``, which only rank 0 has, and which has passed ``verify``."""
         net, transport = self._net, self._net.transport
         with transport.agreed():
             if group is not None:
-                saved = {name: dataset.shape for name, dataset in group.items()}
+                saved = {name: dataset.shape for name, dataset in group.items() if name != _UNDECLARED}
                 if saved != {name: (height, net.d) for name, height in self._heights.items()}:
                     raise InputError(f"the checkpoint's variables {saved} are not this algorithm's")
+                if lost := json.loads(group.attrs.get("unsaved", "[]")):
+                    raise InputError(
+                        f"cannot resume: s.{lost[0]} changed during the run, but a checkpoint holds only the arrays "
+                        "that init() returned. Keep it in an array, and start again"
+                    )
+        copies = read_copies(group[_UNDECLARED]) if group is not None and _UNDECLARED in group else {}
+        self._undeclared.restore(copies, same_placement)
         for name, height in self._heights.items():
             for _, top, bottom, left, right in _tiles(name, range(height), slice(0, net.d), _WAVE):
                 values = np.empty((bottom - top, right - left), net.dtype)
@@ -98,3 +120,12 @@ class Checkpointer:
                     a, b = max(left, offset), min(right, kept.columns.stop)
                     if a < b:
                         kept.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]
+
+
+def verify(group: h5py.Group) -> None:
+    """Raise ``ValueError`` unless a checkpoint holds what was written. One of mpidec 0.1.0 has no checksums."""
+    for name, top, bottom, left, right, expected in json.loads(group.attrs.get("checksums", "[]")):
+        if checksum(group[name][top:bottom, left:right]) != expected:
+            raise ValueError(f"the checkpoint's variable {name} does not match its checksum")
+    if _UNDECLARED in group:
+        read_copies(group[_UNDECLARED])

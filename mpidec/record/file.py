@@ -6,10 +6,9 @@ import io
 import os
 import secrets
 import shutil
-import socket
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ import h5py
 from mpidec.errors import InputError, WriteError
 from mpidec.files import replacing
 from mpidec.record.result import opened
+from mpidec.record.writer import Heartbeat, signature
 
 
 class _Shielded(io.FileIO):
@@ -61,41 +61,66 @@ def require_writable(path: Path, overwrite: bool) -> None:
         raise InputError(f"cannot write {name}: {error.strerror}") from None
 
 
+def remove_leftovers(path: Path) -> None:
+    """Clear away the unfinished versions of a writer that is known to be dead."""
+    target = Path(os.path.realpath(path))
+    for leftover in target.parent.glob(f".{glob.escape(target.name[:200])}.{'[0-9a-f]' * 8}.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
 class ResultFile:
-    """One run's file, on rank 0. It stays this run's for as long as it carries this run's id."""
+    """One run's file, on rank 0. It stays this run's for as long as it carries this run's id.
+
+    Attributes
+    ----------
+    claimed
+        Whether this run has published a version.
+    checkpoint_round
+        The round of the checkpoint in that version, or 0.
+    """
 
     def __init__(self, path: Path, overwrite: bool) -> None:
         self.path, self._overwrite = path, overwrite
-        self._id, self._claimed = secrets.token_hex(8), False
+        self._id, self.claimed, self.checkpoint_round = secrets.token_hex(8), False, 0
+        self._heartbeat = Heartbeat(lambda: self.path)
 
     @contextlib.contextmanager
     def new_version(self, copy: bool = False) -> Iterator[h5py.File]:
         """An empty file, or a ``copy`` of the present one, which replaces it when the block ends well."""
-        if self._claimed and self._taken():
-            self.path = self.path.with_name(f"{self.path.stem}.{self._id[:8]}{self.path.suffix}")
-            warnings.warn(f"another job took over the result file; this one moves to {self.path}", stacklevel=2)
+        if self.claimed and self._taken():
+            self.move_aside("another job took over the result file")
             copy = False
+        target = Path(os.path.realpath(self.path))
         try:
-            with replacing(Path(os.path.realpath(self.path))) as temporary:
+            # Of two jobs that start together without --force, one fails here.
+            with replacing(target, exclusive=not (self.claimed or self._overwrite)) as temporary:
                 if copy:
-                    shutil.copyfile(self.path, temporary)
-                with _Shielded(temporary, "r+" if copy else "x+") as raw:
+                    shutil.copyfile(target, temporary)
+                with _Shielded(temporary, "r+") as raw:
                     with h5py.File(raw, "r+" if copy else "w") as file:
                         yield file
-                        file.attrs.update(run_id=self._id, writer=f"{socket.gethostname()}:{os.getpid()}")
+                        file.attrs.update(run_id=self._id, **signature())
+                        checkpoint_round = int(file["history/round"][-1]) if "checkpoint" in file else 0
                     if raw.error:
                         raise raw.error
-                if not (self._claimed or self._overwrite):
-                    self.path.touch(exist_ok=False)  # of two jobs that start together, one fails here
         except FileExistsError:
             require_writable(self.path, False)
             raise
         except OSError as error:
             problem = f"cannot write {str(self.path)!r}: {error.strerror or error}"
-            if self._claimed:
-                raise WriteError(f"{problem}. It keeps its last checkpoint, for `mpidec resume`") from None
-            raise InputError(problem) from None
-        self._claimed = True
+            if self.checkpoint_round:
+                problem += f". It keeps its last checkpoint, of round {self.checkpoint_round:,}, for `mpidec resume`"
+            raise (WriteError if self.claimed or self._overwrite else InputError)(problem) from None
+        self.claimed, self.checkpoint_round = True, checkpoint_round
+        self._heartbeat.start()
+
+    def move_aside(self, why: str) -> None:
+        """Leave the path to the file that is there, and take a new name beside it."""
+        former, self.path = self.path, self.path.with_name(f"{self.path.stem}.{self._id[:8]}{self.path.suffix}")
+        self.checkpoint_round = 0
+        with contextlib.suppress(OSError):  # as private as the file that it stands in for
+            self.path.touch(os.stat(former).st_mode & 0o777)
+        warnings.warn(f"{why}; this run goes to {self.path}", stacklevel=3)
 
     def _taken(self) -> bool:
         with contextlib.suppress(InputError), opened(self.path) as file:
@@ -103,26 +128,19 @@ class ResultFile:
         return False
 
     def take_over(self) -> None:
-        """Make the existing file this run's, and clear away what a killed writer left."""
-        target = Path(os.path.realpath(self.path))
-        for leftover in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
-            leftover.unlink(missing_ok=True)
+        """Make the existing file this run's."""
         with self.new_version(copy=True) as file:
             file.attrs.update(status="running", reason="")
 
-    def mark_failed(self, report: str) -> None:
+    def is_ours(self) -> bool:
+        return self.claimed and not self._taken()
+
+    def mark(self, status: str, reason: str) -> None:
         """Set the status, and keep all else as last published."""
-        if self._claimed and not self._taken():
+        if self.is_ours():
             with self.new_version(copy=True) as file:
-                file.attrs.update(status="failed", reason=report)
+                file.attrs.update(status=status, reason=reason)
 
-
-def running_writer(attributes: Mapping[str, Any]) -> int | None:
-    """The process id of the file's writer, if that is alive on this host and the run has not ended."""
-    host, _, pid = attributes["writer"].rpartition(":")
-    if attributes["status"] != "running" or host != socket.gethostname() or int(pid) == os.getpid():
-        return None
-    with contextlib.suppress(OSError):
-        if b"h5py" in Path(f"/proc/{int(pid)}/maps").read_bytes():  # not a zombie, or a stranger with its id
-            return int(pid)
-    return None
+    def close(self) -> None:
+        """Stop showing other hosts that this run is alive."""
+        self._heartbeat.stop()

@@ -9,6 +9,7 @@ import numpy as np
 from mpidec.errors import InputError
 from mpidec.network import Functions
 from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.regularizers import apply_prox
 from mpidec.record import sketch
 from mpidec.record.layout import metric_name
 from mpidec.record.sketch import squared_distance
@@ -18,12 +19,21 @@ Metrics = Callable[[int, np.ndarray], Mapping[str, float]]
 
 _VALUE, _GRADIENT, _SIZE, _DISTANCE, _FIXED = range(5)
 _NOTHING = np.empty(0)
+#: Forming the agents' mean costs compressed gossip as much as dozens of rounds. Above this dimension, it is
+#: formed once in so many rounds.
+_CHEAP_DIMENSION, _ROUNDS_PER_MEAN = 4096, 500
+#: A prox with this stepsize only projects onto R's domain.
+_PROJECTING = 1e-30
 
 
 @dataclass
 class Reading:
-    """Absolute measures of the iterates. Norms of agents' vectors are root mean squares over agents."""
+    """Absolute measures of the iterates. Norms of agents' vectors are root mean squares over agents.
 
+    If it is ``central``, functions were taken at one point; if not, at each agent's own iterate.
+    """
+
+    central: bool
     objective: float
     stationarity: float
     disagreement: float
@@ -39,7 +49,10 @@ class Reading:
 class Meter:
     """Reads a run's state between rounds, and changes nothing in it."""
 
-    def __init__(self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None) -> None:
+    def __init__(
+        self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None, thorough: bool = False
+    ) -> None:
+        """With ``thorough``, or a reference, every record is taken at the agents' mean, whatever that costs."""
         self._f, self._net, self._state, self._metrics = f, f.net, state, metrics
         net = f.net
         self._x = getattr(state, "output", state.x)
@@ -47,9 +60,11 @@ class Meter:
         self._shared = net.placement.master is not None
         self._width = sketch.width(net.d)
         self._point, self._g = np.empty((2, net.d), net.dtype)
-        #: Averaging whole vectors at each record would undo the saving of a compressed method.
-        self.averages = self._shared or not net.compressed or net.d <= sketch.EXACT_DIMENSION
-        self.reads_at_solution = self.averages and not net.regularized
+        cheap = self._shared or not net.compressed or net.d <= _CHEAP_DIMENSION
+        self._always_central = cheap or thorough or reference is not None
+        #: Whether the last reading was taken at what ``solution`` gives.
+        self.read_the_solution = False
+        self._averaged_in = -1
         self._names: list[str] = []
         if metrics:
             with net.transport.agreed():
@@ -87,30 +102,50 @@ class Meter:
 
         The plain mean would not have R's zeros: single agents can approach a zero from outside for ever.
         """
-        net, f, x = self._net, self._f, np.empty(self._net.d, self._net.dtype)
+        net, f = self._net, self._f
         if not (net.regularized and net.round):
-            return net.average(self._x, x)
+            return self._mean().copy()
         stepsize = min(net.transport.collect(float(np.min(f.last_stepsize))))
-        net.average(self._x + stepsize * f.subgradient, x)
-        returned = net.regularizer.prox(x, stepsize)
-        return x if returned is None else np.array(returned, net.dtype)
+        x = net.average(self._x + stepsize * f.subgradient, np.empty(net.d, net.dtype))
+        return apply_prox(net.regularizer, x, stepsize)
 
-    def read(self, solution: np.ndarray | None = None) -> Reading | None:
-        """The reading, on rank 0. The objective is taken at ``solution`` if that is given."""
+    def _mean(self) -> np.ndarray:
+        net = self._net
+        if net.round == 0 and net.starts_together:
+            return self._x[0]
+        if self._averaged_in != net.round:
+            net.average(self._x, self._point)
+            self._averaged_in = net.round
+        return self._point
+
+    def affords_mean(self, previous: int, k: int) -> bool:
+        """Whether the record of round ``k``, which follows that of round ``previous``, is to be central."""
+        return self._always_central or k // _ROUNDS_PER_MEAN > previous // _ROUNDS_PER_MEAN
+
+    def read(self, solution: np.ndarray | None = None, central: bool = True) -> Reading | None:
+        """The reading, on rank 0.
+
+        Functions are taken at ``solution`` if that is given, and otherwise at the model or the agents' mean.
+        That point is first moved into R's domain, since outside it the objective can fall below its minimum.
+        """
         net, f, w, shared = self._net, self._f, self._width, self._shared
         point = solution
-        if point is None and self.averages:
-            point = self._x[0] if shared else net.average(self._x, self._point)
+        if point is None and central:
+            point = self._x[0] if shared else self._mean()
+            if net.regularized:
+                self._point[:] = point
+                point = apply_prox(net.regularizer, self._point, _PROJECTING)
+        self.read_the_solution = solution is None and central and not net.regularized
         first_sketch = _FIXED + len(self._names)
         rows = np.zeros((len(net.local), first_sketch + (w if shared else 2 * w)))
         penalty = 0.0 if point is None else f.penalty(point)
         for i, row in enumerate(rows):
             x = self._x[0 if shared else i]
             at = x if point is None else point
-            f.full_gradient(i, x, self._g)
+            f.full_gradient(i, at, self._g)
             row[_VALUE] = f.value(i, at) + (f.penalty(x) if point is None else penalty)
             row[_GRADIENT] = squared_distance(self._g, _NOTHING)
-            if self._metrics:
+            if self._metrics and central:
                 values = {metric_name(name): v for name, v in self._metrics(net.local[i], at.copy()).items()}
                 row[_FIXED:first_sketch] = [values[name] for name in self._names]
             sketch.sketch(self._g, row[first_sketch : first_sketch + w])
@@ -130,11 +165,12 @@ class Meter:
         means = rows.sum(axis=0) / len(rows)
         if shared:
             centre, disagreement = np.zeros(w), 0.0
-            self._locate(point, means, centre)  # type: ignore[arg-type]
+            self._locate(self._x[0] if solution is None else solution, means, centre)
         else:
             centre = means[-w:]
             disagreement = math.sqrt(np.square(rows[:, -w:] - centre).sum() / len(rows))
         return Reading(
+            central=central,
             objective=float(means[_VALUE]),
             stationarity=math.hypot(*(means[first_sketch : first_sketch + w] + subgradient.sum(axis=0)).tolist()),
             disagreement=disagreement,

@@ -1,8 +1,11 @@
 """A run's record: its history, its ledger and its checkpoints, and the file that they go to."""
 
+import contextlib
 import json
+import os
 import platform
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,56 +16,71 @@ import numpy as np
 from mpidec import __version__
 from mpidec.errors import InputError, WriteError
 from mpidec.network import Functions
-from mpidec.record.checkpoint import Checkpointer
-from mpidec.record.file import ResultFile, running_writer
+from mpidec.record import checkpoint
+from mpidec.record.file import ResultFile, remove_leftovers
 from mpidec.record.layout import DIAGNOSTICS
 from mpidec.record.ledger import Ledger, Tables
-from mpidec.record.result import Result, opened, read_attributes, read_tables, write_contents
+from mpidec.record.result import Result, opened, read_attributes, read_datasets, read_tables, write_contents
+from mpidec.record.writer import live_writer
 from mpidec.state import State
 from mpidec.threads import blas_threads
 from mpidec.transport import library
 from mpidec.transport.base import Transport
 
+#: One record's entries, by column.
+Row = dict[str, float | list[float]]
+
 
 @dataclass
 class Saved:
-    """The file that a run continues. Only rank 0 has the tables."""
+    """The file that a run continues. Only rank 0 has the tables and the fingerprint."""
 
     attributes: dict[str, Any]
     round: int
     #: What the driver stored with the checkpoint, or None if there is no checkpoint.
     progress: dict[str, Any] | None
+    solution: np.ndarray
     tables: Tables = field(default_factory=dict)
+    fingerprint: dict[str, Any] | None = None
 
     @classmethod
     def read(cls, transport: Transport, path: Path) -> "Saved":
-        tables, shared = {}, None
+        tables, shared, fingerprint = {}, None, None
         with transport.agreed():
             if transport.rank == 0:
                 with opened(path) as file:
-                    attributes, tables = read_attributes(file), read_tables(file)
-                    tables |= {name: file[name][()] for name in DIAGNOSTICS if name in file}
-                    progress = json.loads(file["checkpoint"].attrs["progress"]) if "checkpoint" in file else None
-                if pid := running_writer(attributes):
-                    raise InputError(f"{str(path)!r} is still being written, by process {pid}")
-                del attributes["format_version"]
-                shared = attributes, int(tables["history/round"][-1]), progress
-        attributes, k, progress = transport.announce(shared)
-        return cls(attributes, k, progress, tables)
+                    writer = live_writer(path, read_attributes(file))
+                if writer:
+                    raise InputError(f"{str(path)!r} is still being written, by {writer}")
+                remove_leftovers(path)
+                with opened(path) as file:
+                    tables = read_tables(file) | read_datasets(file, (name for name in DIAGNOSTICS if name in file))
+                    fingerprint, progress = json.loads(file.attrs.get("fingerprint", "null")), None
+                    if "checkpoint" in file:
+                        checkpoint.verify(file["checkpoint"])
+                        progress = json.loads(file["checkpoint"].attrs["progress"])
+                    x = tables["solution"]
+                    shared = read_attributes(file), int(tables["history/round"][-1]), progress, len(x), x.dtype.str
+        attributes, k, progress, d, dtype = transport.announce(shared)
+        solution = tables.pop("solution") if tables else np.empty(d, dtype)
+        transport.broadcast(solution)
+        return cls(attributes, k, progress, solution, tables, fingerprint)
 
     def result(self, transport: Transport, path: Path) -> Result:
         """The file's run as it stands, on every rank."""
-        config = self.attributes["config"]
-        x = np.empty(config["dimension"], config["dtype"])
-        if transport.rank == 0:
-            with opened(path) as file:
-                x[:] = file["solution"]
-        transport.broadcast(x)
-        return _shared_result(transport, x, self.attributes, self.tables, path)
+        return _shared_result(transport, self.solution, self.attributes, self.tables, path)
 
 
 class Recorder:
-    """Every rank makes the same calls in the same order; values matter on rank 0 alone."""
+    """Every rank makes the same calls in the same order; values matter on rank 0 alone.
+
+    Attributes
+    ----------
+    replaces_a_file
+        Whether the run is to overwrite a file, which should stay until there is something to put in its place.
+    fingerprint
+        What identifies the problem, for the next version of the file.
+    """
 
     def __init__(
         self,
@@ -75,9 +93,12 @@ class Recorder:
     ) -> None:
         self._transport = transport = f.net.transport
         self.config, self._out = config, out
-        self._earlier = saved.tables if saved else {}
+        self._earlier = saved.tables if saved and saved.progress else {}
+        self.replaces_a_file = transport.announce(bool(out and overwrite and not saved and os.path.exists(out)))
+        self.fingerprint: Mapping[str, object] | None = None
+        self._agent_ranks = np.repeat(np.arange(transport.size), f.net.placement.counts)
         self.ledger = Ledger(f, self._earlier)
-        self._checkpointer = Checkpointer(f.net, state) if out else None
+        self._checkpointer = checkpoint.Checkpointer(f.net, state) if out else None
         self._threads = transport.collect(blas_threads())
         self._versions = _versions(transport)
         self.history: dict[str, list[Any]] = {
@@ -87,17 +108,18 @@ class Recorder:
         }
         self._file = None
         if out and transport.rank == 0:
-            self._file = ResultFile(out, overwrite)
-            transport.on_failure = self._file.mark_failed
+            self._file = file = ResultFile(out, overwrite or bool(saved))
+            transport.on_failure = lambda report: file.mark("failed", report)
 
     def restore(self) -> None:
         """Load the file's checkpoint into the state."""
         assert self._checkpointer and self._out
         if self._file:
             with opened(self._out) as file:
-                self._checkpointer.restore(file["checkpoint"])
+                same_placement = np.array_equal(self._earlier["edges/agent_ranks"], self._agent_ranks)
+                self._checkpointer.restore(file["checkpoint"], same_placement)
         else:
-            self._checkpointer.restore(None)
+            self._checkpointer.restore(None, False)
 
     def take_over(self) -> None:
         """Mark the file as running again."""
@@ -140,6 +162,8 @@ class Recorder:
             "config": self.config,
             "versions": self._versions,
         }
+        if self.fingerprint:
+            attributes["fingerprint"] = json.dumps(self.fingerprint)
         if self._transport.bandwidth:
             attributes["emulated_bandwidth"] = self._transport.bandwidth
         return attributes, tables
@@ -180,11 +204,53 @@ class Recorder:
         attributes, tables = self._contents(status, reason)
         write_contents(file, attributes, {"solution": x, **tables})
 
-    def result(self, status: str, reason: str, x: np.ndarray) -> Result:
-        """The run's outcome, on every rank."""
-        self._transport.on_failure = lambda report: None
-        path = self._transport.announce(self._file and str(self._file.path))
-        return _shared_result(self._transport, x, *self._contents(status, reason), path and Path(path))
+    def spare_the_older_file(self) -> None:
+        """For a run that is cancelled or fails: if it has yet to replace a file, it goes beside that instead."""
+        if self._file and self.replaces_a_file and not self._file.claimed:
+            self._file.move_aside(f"{str(self._out)!r} is kept, since the run was stopped before its first checkpoint")
+
+    def finish(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> Result:
+        """Publish the last version, and give the run's outcome on every rank, even if that write fails."""
+        transport, file, write_error = self._transport, self._file, ""
+        try:
+            if transport.announce(bool(status == "diverged" and file and file.checkpoint_round and file.is_ours())):
+                with transport.agreed():
+                    if file:
+                        file.mark(status, f"{reason}. The file keeps the run up to its last checkpoint")
+            else:
+                self.publish(status, reason, x, progress)
+        except (InputError, WriteError) as error:
+            write_error = f"{error}. {self._rescue(status, reason, x, progress)}"
+        transport.on_failure = lambda report: None
+        path, write_error = transport.announce([self._file and str(self._file.path), write_error])
+        attributes, tables = self._contents(status, reason)
+        attributes.pop("fingerprint", None)
+        result = _shared_result(transport, x, attributes, tables, path and Path(path))
+        result.write_error = write_error
+        return result
+
+    def _rescue(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> str:
+        """Try the folder for temporary files instead, and say what came of it."""
+        if self._file:
+            self._file.close()
+            with contextlib.suppress(OSError):
+                descriptor, name = tempfile.mkstemp(".h5", f"{self._file.path.stem[:100]}-")
+                os.close(descriptor)
+                self._file = ResultFile(Path(name), overwrite=True)
+        try:
+            self.publish(status, reason, x, progress)
+        except (InputError, WriteError):
+            if self._file and self._file.path != self._out and not self._file.claimed:
+                self._file.path.unlink()
+            self.close()
+            self._file = None
+            return "The result is in no file"
+        return f"The result is in {str(self._file and self._file.path)!r} instead"
+
+    def close(self) -> None:
+        """The run is over, however it ended."""
+        if self._file:
+            self._file.close()
 
 
 def _exhaust(tiles: Any) -> None:

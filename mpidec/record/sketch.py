@@ -11,6 +11,8 @@ import numpy as np
 from mpidec.kernels import random_bits, reordering_kernel
 
 EXACT_DIMENSION = 256
+#: A sketch can read low, so its norm is taken this many times where that would matter.
+CAUTION = 2
 _REPEATS, _BUCKETS, _RUN, _WINDOWS = 3, 32, 256, 1024
 #: A run's signs are a random window of one of these rows. They are part of the file format.
 _SIGNS = np.outer([1, -1], np.unpackbits(np.frombuffer(hashlib.shake_128(b"mpidec").digest(160), np.uint8)) * 2.0 - 1)

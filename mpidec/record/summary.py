@@ -79,9 +79,9 @@ def _notes(result: Result, summary: dict[str, Any]) -> list[str]:
             notes.append(f"Compression {verdict}pays for each round on links below {format_rate(pays_below)}.")
     if config["bandwidth"]:
         notes.append(f"Timings are emulated: each rank's link was paced to {format_rate(config['bandwidth'])}.")
-    if result.status == "round-limit" and config["tol"] and config["exact"]:
+    if result.status == "round-limit" and config["tol"] and config["exact"] and config["checkpoints"]:
         notes.append("The tolerance was not reached; `mpidec resume FILE --rounds N` goes on.")
-    if result.status in ("interrupted", "running") and config["checkpoints"]:
+    if result.status in ("interrupted", "running") and config["checkpoints"] and result.rounds:
         notes.append("If the job has ended, `mpidec resume FILE` continues it.")
     return notes
 

@@ -8,7 +8,7 @@ import torch
 
 from mpidec.kernels import combine
 from mpidec.network import Functions
-from mpidec.state import State
+from mpidec.state import State, settle
 from mpidec.torch import flat
 
 
@@ -59,6 +59,7 @@ class GradientExchange:
             if not self._awaited[i]:
                 piece = self._state.pieces[i]
                 self._algorithm.send(piece)
+                settle(piece)
                 self._sent.append(piece)
                 self._unserved += [piece] * (id(piece) in self._served)
                 self._keep_up()
@@ -79,6 +80,7 @@ class GradientExchange:
             algorithm.answer(piece, self._f, gamma)
         for piece in self._sent:
             algorithm.receive(piece, piece.down.finish(), gamma)
+            settle(piece)
             combine(piece.g, (-1.0, piece.x))  # the reply shows that g has left
             piece.x.fill(0)
         self._state.transport.wait([], flush=True)
@@ -100,7 +102,7 @@ class ModelExchange:
         self._direction = np.empty_like(state.x)
         f.objectives[:] = [self]
         if hasattr(state, "h"):  # all start at x0, so none of it needs to be sent
-            state.h = state.x[0]
+            state.h[...] = state.x[0]
 
     def grad(self, x: np.ndarray, out: np.ndarray) -> None:
         out[:] = self._direction[0]
@@ -114,6 +116,7 @@ class ModelExchange:
         combine(direction, (1.0, direction), (-1.0, x))
         combine(x, (1.0, x), (1.0, direction))
         self._algorithm.step(self._state, self._f, k)
+        settle(self._state)
         flat.copy_unless_same(self._parameters, self.views)
 
 

@@ -27,11 +27,12 @@ class Journal:
         self._losses: list[float] = []
         self._values: dict[str, float] = {}
         self._round = self._recorded = 0
-        self._published_at = self._publish_seconds = 0.0
+        self._published_at, self._publish_seconds = time.monotonic(), 0.0
         self._diverged = ""
         self._recorder.add(0, {"objective": math.nan})
         with f.net.transport.agreed():
-            self._publish("running")
+            if not self._recorder.replaces_a_file:
+                self._publish("running")
         self._recorder.ledger.start_rounds()
         self._resumed = perf_counter()
 
@@ -77,4 +78,9 @@ class Journal:
     def close(self, status: str) -> None:
         if self._round > self._recorded or self._values:
             self._note()
-        self._publish(status)
+        if status == "failed" or not self._round:
+            self._recorder.spare_the_older_file()
+        try:
+            self._publish(status)
+        finally:
+            self._recorder.close()

@@ -86,7 +86,7 @@ class NIDS(Decentralized):
         s.gossip.finish(s.m)
         combine(y, (1.0, y), (c, s.m))
         combine(z, (1.0, u), (-alpha * c, s.m))
-        s.x = z
+        x[...] = z
         f.prox(x, alpha)
 
 

@@ -78,8 +78,7 @@ class MasterWorker(Method):
 
     def master_arrays(self, net: Network, columns: slice) -> dict[str, Any]:
         """The master's scratch arrays for a piece."""
-        reply = np.zeros((1, columns.stop - columns.start), net.dtype)
-        return {"mean": net.workspace("mean", columns), "reply": reply}
+        return {"mean": net.workspace("mean", columns), "reply": net.master_scratch(columns)}
 
     def constants(self, net: Network, columns: slice) -> dict[str, Any]:
         """Numbers that the rules need for a piece."""
@@ -129,4 +128,4 @@ class MasterWorker(Method):
 
     def receive(self, p: State, reply: np.ndarray, gamma: float) -> None:
         """Everyone's rule."""
-        p.x = reply
+        p.x[...] = reply

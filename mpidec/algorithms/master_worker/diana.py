@@ -89,4 +89,4 @@ class EF21(Residual):
 
     def estimate(self, p: State) -> None:
         combine(p.h, (1.0, p.h), (self.alpha, p.mean))
-        p.mean = p.h
+        p.mean[...] = p.h

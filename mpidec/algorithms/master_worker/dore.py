@@ -92,7 +92,7 @@ class DORE(Residual):
 
     def master_arrays(self, net: Network, columns: slice) -> dict[str, Any]:
         arrays = super().master_arrays(net, columns)
-        return arrays | {"answer": np.zeros_like(arrays["reply"]) if net.regularized else None}
+        return arrays | {"answer": net.master_scratch(columns) if net.regularized else None}
 
     def serve(self, p: State, f: Functions, gamma: float) -> None:
         q = p.reply
@@ -107,7 +107,7 @@ class DORE(Residual):
             combine(q, (1.0, q), (self.momentum, p.v))
         if self.eta:
             combine(q, (1.0, q), (self.eta, p.e))  # 18
-            p.e = q
+            p.e[...] = q
         p.down.start(q)  # 19, 22
         if self.eta:
             combine(p.e, (1.0, p.e), (-1.0, q))  # 20

@@ -1,0 +1,90 @@
+"""Rank 0's verdict on a run at a pause, and the reason in words."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mpidec.driver.distance import Distance
+from mpidec.driver.judge import Judge
+from mpidec.driver.prepare import Prepared
+from mpidec.driver.settings import Settings
+from mpidec.network.ports import MASTER
+from mpidec.record import sketch
+from mpidec.record.meter import Reading
+
+
+class Verdict(NamedTuple):
+    status: str = "running"
+    reason: str = ""
+
+
+def nonfinite_verdict(k: int, sightings: list[tuple[int, int]], reading: Reading | None) -> Verdict | None:
+    """``sightings`` holds the (round, agent) in which each rank first met NaN or infinity, if it did."""
+    found = sorted((at, agent == MASTER, agent) for at, agent in sightings)
+    if not found and reading and (bad := np.isnan(reading.agents[:, 0]) | ~np.isfinite(reading.agents[:, 1])).any():
+        found = [(k, False, int(bad.argmax()))]
+    if not found:
+        return None
+    at, is_master, agent = found[0]
+    return Verdict("diverged", f"{'the master' if is_master else f'agent {agent}'} met NaN or infinity in round {at}")
+
+
+class Stopping:
+    """The rules for ending a run, applied to its records."""
+
+    def __init__(self, run: Prepared, settings: Settings, judge: Judge) -> None:
+        self.judge, self._settings, self._dtype = judge, settings, run.f.net.dtype
+        self.tol: float = settings.target or run.config["tol"]
+        self._caution = 1 if run.f.net.d <= sketch.EXACT_DIMENSION else sketch.CAUTION
+        self._stepsize = run.stepsize or 0.0
+        #: Noise, a bias or a schedule would hold x still for reasons other than rounding.
+        self._can_stall = bool(self.tol and run.config["exact"] and not run.config["schedule"])
+
+    def residual(self, reading: Reading) -> float:
+        """What must fall below the tolerance."""
+        if self._settings.target:
+            return reading.distance / self.judge.first_distance
+        return self.judge.residual(reading) * self._caution
+
+    def _is_at_rest(self, k: int, reading: Reading) -> bool:
+        rounding = float(np.finfo(self._dtype).eps) * (reading.size + self._stepsize * reading.gradient)
+        scheduled = k == self.judge.next_record
+        return self._can_stall and scheduled and self.judge.is_at_rest(k, reading, self.residual(reading), rounding)
+
+    def needs_distance(self, k: int, reading: Reading) -> bool:
+        """Whether the verdict on this record depends on how far x is from the solution."""
+        if not k or not math.isfinite(reading.gradient + reading.size):
+            return False
+        residual, last = self.residual(reading), k == self._settings.rounds
+        small = residual < self.tol if last else self.judge.may_be_near(k, residual, self.tol)
+        return (small and not self._settings.target) or self._is_at_rest(k, reading)
+
+    def verdict(self, k: int, reading: Reading, distance: Distance | None) -> Verdict:
+        """The verdict on a record. A scheduled one also sets the next."""
+        judge, last = self.judge, k == self._settings.rounds
+        if cause := judge.divergence(k, reading, last):
+            return Verdict("diverged", f"{cause} by round {k}; try a smaller stepsize")
+        residual, at_rest = self.residual(reading), self._is_at_rest(k, reading)
+        stalled = at_rest and distance is not None and judge.has_stalled(distance)
+        if k == judge.next_record:
+            judge.note(k, reading, residual, distance, at_rest)
+            judge.schedule(k, residual, self.tol, self._settings.record_every)
+        if k and residual < self.tol and self._settings.target:
+            return Verdict("converged", f"the error is below {self.tol:g}")
+        if residual < self.tol and distance and distance.near:
+            return Verdict("converged", f"stationarity and disagreement are below {self.tol:g}")
+        if stalled and distance:
+            return Verdict("stalled", f"x can get no further in {self._dtype.name}, and {self._whereabouts(distance)}")
+        if last:
+            return Verdict(
+                "round-limit", f"the gradient is small, but x {self._whereabouts(distance)}" if distance else ""
+            )
+        return Verdict()
+
+    def _whereabouts(self, distance: Distance) -> str:
+        if distance.near:
+            return f"is within {distance.estimate:.1e} of the solution"
+        where = f"is {distance.estimate:.1e} or more" if math.isfinite(distance.estimate) else "may be far"
+        remedy = "use float64, or " * (self._dtype == np.float32) + "centre and scale the unknowns"
+        return f"{where} from the solution: {remedy}"
