@@ -69,6 +69,22 @@ def centres(d, curvature=1.0):
     return local
 
 
+class Nesterov:
+    """A user's method with arrays of its own: one that is alike on all ranks, and one with a row for each agent."""
+
+    def init(self, net):
+        x = net.x0()
+        return md.State(x=x, t=np.ones(1), old=x.copy(), g=net.scratch(), gossip=net.gossip())
+
+    def step(self, s, f, k):
+        t = (1 + np.sqrt(1 + 4 * s.t**2)) / 2
+        ahead = s.x + (s.t - 1) / t * (s.x - s.old)
+        s.x, s.old, s.t = ahead - 0.005 * f.grad(ahead, s.g), s.x, t
+        s.gossip.start(s.x)
+        s.gossip.finish(s.g)
+        s.x -= s.g / 2
+
+
 def error(x, truth):
     return np.linalg.norm(x - truth) / np.linalg.norm(truth)
 

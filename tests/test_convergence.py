@@ -82,6 +82,18 @@ REFUSED = {name: {"top-k", "sign", "round"} for name in ("lead", "qsgd", "diana"
     "dsgd": set(CODECS.parts) - {"none"}
 }
 
+#: The pairings that need more than 150 rounds, with a quarter to spare.
+ROUNDS = {
+    ("lead", "rand-k"): 3600,
+    ("diana", "rand-k"): 490,
+    ("ef21", "rand-k"): 530,
+    ("ef21", "sign"): 320,
+    ("dore", "rand-k"): 1300,
+    ("dore", "sign"): 650,
+}
+#: The relative errors below which the master/worker methods that are not exact come to rest.
+FLOORS = {"none": 1e-12, "round": 1e-3, "qsgd": 0.03, "sign": 0.15, "ternary": 0.2, "top-k": 0.25, "rand-k": 0.5}
+
 
 @pytest.mark.parametrize("codec", CODECS.parts)
 @pytest.mark.parametrize("name", [name for name, method in ALGORITHMS.parts.items() if hasattr(method, "compressor")])
@@ -91,12 +103,21 @@ def test_every_default_pairing_converges_or_is_refused(name, codec):
         with pytest.raises(md.InputError, match="compressor"):
             p.solve(text)
         return
-    rounds = 150_000 if (name, codec) == ("lead", "rand-k") else 20_000 if ALGORITHMS.find(name).exact else 3000
-    result = p.solve(text, rounds=rounds, tol=1e-7)
     if ALGORITHMS.find(name).exact:
-        assert result.status == "converged" and error(result.x, p.solution) < 1e-5
-    else:
-        assert result.status != "diverged" and error(result.x, p.solution) < 0.8
+        result = p.solve(text, rounds=ROUNDS.get((name, codec), 150), tol=1e-7)
+        assert result.status == "converged" and error(result.x, p.solution) < 1e-6
+        return
+    result = p.solve(text, rounds=1500, tol=0, reference=p.solution, record_every=10)
+    finer = p.solve(
+        f"{text},stepsize={result.config['parameters']['stepsize'] / 4}",
+        rounds=6000,
+        tol=0,
+        reference=p.solution,
+        record_every=40,
+    )
+    floor, finer_floor = (np.sqrt(np.mean(run.history["error"][-50:] ** 2)) for run in (result, finer))
+    assert finer_floor < max(0.6 * floor, 1e-12)  # a floor is of the order of the stepsize, or of its square root
+    assert error(result.x, p.solution) < (0.1 if name == "choco" else FLOORS[codec])
 
 
 @pytest.mark.parametrize("graph", ["ring", "path", "star", "complete", "random", "hypercube"])
@@ -108,14 +129,33 @@ def test_defaults_converge_on_every_graph_with_unequal_agents(name, graph):
     assert result.status == "converged" and error(result.x, p.solution) < 1e-7
 
 
-@pytest.mark.parametrize("name", ["dsgd", "dore", "diana", "nids", "lead"])
-def test_mini_batches_of_one_row_are_stable_by_default_and_a_schedule_converges(name):
-    p = Quadratics(4, 30, l2=0.5)
-    errors = [
-        error(md.solve(lambda i: p.local(i, batch=1), p.x0, text, agents=4, rounds=20_000).x, p.solution)
-        for text in (name, f"{name}:schedule=diminishing")
-    ]
-    assert errors[0] < 3 and errors[1] < errors[0] / 4
+def floor_of_sgd(p, stepsize):
+    """The root mean square error at which SGD on one row of each agent settles, from its exact second moments."""
+    n, rows, d = p.A.shape
+    H, gradients = p.H - p.l2 * np.eye(d), p.A * (p.A @ p.solution - p.b)[..., None]
+    noise = sum(np.cov(g.T, bias=True) for g in gradients) / n**2
+    A, contraction, C = p.A.reshape(-1, d), np.eye(d) - stepsize * p.H.mean(0), np.zeros((d, d))
+    for _ in range(1500):
+        spread = ((A.T * (A @ C * A).sum(1)) @ A / rows - (H @ C @ H).sum(0)) / n**2
+        C = contraction @ C @ contraction + stepsize**2 * (spread + noise)
+    return np.sqrt(np.trace(C)) / np.linalg.norm(p.solution)
+
+
+@pytest.mark.parametrize(("name", "codecs"), [("dsgd", 0), ("nids", 0), ("lead", 0), ("diana", 1), ("dore", 2)])
+def test_mini_batches_of_one_row_settle_at_the_floor_of_sgd_and_a_schedule_goes_below(name, codecs):
+    p, iterates = Quadratics(4, 30, l2=0.5), []
+
+    def solve(text, **options):
+        return md.solve(lambda i: p.local(i, batch=1), p.x0, text, agents=4, rounds=20_000, **options)
+
+    result = solve(name, record_every=20, metrics=lambda i, x: iterates.append(x) or {})
+    parameters, errors = result.config["parameters"], np.array(iterates[400:]) - p.solution
+    floor = np.sqrt(np.mean(np.sum(errors**2, axis=1))) / np.linalg.norm(p.solution)
+    expected = floor_of_sgd(p, parameters["stepsize"] * parameters.get("beta", 1))
+    noisier = (1 + md.codecs.Ternary().variance(30)) ** (codecs / 2)
+    assert 0.95 * expected < floor < 1.05 * expected * noisier * 1.15**codecs
+    assert np.linalg.norm(errors.mean(0)) < 0.1 * floor * np.linalg.norm(p.solution)  # noise, and no bias
+    assert error(solve(f"{name}:schedule=diminishing").x, p.solution) < floor / 8
 
 
 def test_relaxed_nids_is_faster_on_a_slow_network():

@@ -179,7 +179,7 @@ def test_a_time_limit_and_ctrl_c_leave_a_checkpoint():
     assert_same_run(PROBLEM.solve("dore", rounds=99, out="run.h5", resume=True), PROBLEM.solve("dore", rounds=99))
 
 
-def test_a_failed_write_keeps_the_last_version():
+def test_a_failed_checkpoint_stops_the_run_and_keeps_the_last_version():
     PROBLEM.solve("dore", rounds=10, out="run.h5")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
 
@@ -188,7 +188,7 @@ def test_a_failed_write_keeps_the_last_version():
 
     try:
         with pytest.raises(WriteError, match="keeps its last checkpoint"):
-            PROBLEM.solve("dore", rounds=50, out="run.h5", resume=True, progress=shrink)
+            PROBLEM.solve("dore", rounds=50, out="run.h5", resume=True, checkpoint_every=0, progress=shrink)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert os.listdir() == ["run.h5"]

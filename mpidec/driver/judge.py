@@ -39,8 +39,8 @@ class Judge:
     last_record: int = 0
     last_residual: float = 0.0
     first_size: float = 0.0
-    #: Some rounds, each with the largest gradient up to it.
-    peaks: list[tuple[int, float]] = field(default_factory=list)
+    #: Some rounds, each with the largest gradient and size of x up to it.
+    peaks: list[tuple[int, float, float]] = field(default_factory=list)
     #: After x was found to be far in round ``doubted_at``, the residual at which to look again.
     doubted_at: int = 0
     goal: float = math.inf
@@ -61,26 +61,32 @@ class Judge:
 
     def residual(self, reading: Reading) -> float:
         """The larger of the two. A start on a plateau has gradients too small to set the scale."""
-        scale = max(self.gradient_scale, 1e-3 * self._peak_by(math.inf))
+        scale = max(self.gradient_scale, 1e-3 * self._peaks_by(math.inf)[0])
         return max(reading.stationarity / (scale or 1.0), self.relative(reading)[1])
 
-    def _peak_by(self, k: float) -> float:
-        return max((peak for at, peak in self.peaks if at <= k), default=0.0)
+    def _peaks_by(self, k: float) -> tuple[float, float]:
+        return max(((gradient, size) for at, gradient, size in self.peaks if at <= k), default=(0.0, 0.0))
 
     def divergence(self, k: int, reading: Reading, last: bool) -> str | None:
         """Why the run has diverged, if it has.
 
         Gradients also grow on the way down from a saddle, and up to a noise floor. So they must still be
-        growing, with the objective no lower than at the start.
+        growing, with the objective no lower than at the start. Agents can also fly apart around a sound mean.
         """
         if not math.isfinite(reading.gradient + reading.size):
             return "the iterates overflowed"
+        overall, lately = _GROWN if last else _BLOWN_UP
+        gradient_then, size_then = self._peaks_by(k / 2)
+        comparable = k > 1 and (last or any(0 < at <= k / 2 for at, _, _ in self.peaks))
+        early_size = next((size for _, _, size in self.peaks if size), math.inf)
+        centre = math.hypot(*reading.sketch.tolist())
+        scattered = reading.disagreement > max(overall * early_size, lately * size_then, 10 * centre)
+        if comparable and scattered:
+            return f"the agents' disagreement grew {reading.disagreement / early_size:.1e} times"
         start, growth = self.first_objective, reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
         if reading.objective < start:
             return None
-        overall, lately = _GROWN if last else _BLOWN_UP
-        comparable = last or any(0 < at <= k / 2 for at, _ in self.peaks)
-        if growth > overall and k > 1 and comparable and reading.gradient > lately * self._peak_by(k / 2):
+        if comparable and growth > overall and reading.gradient > lately * gradient_then:
             return f"the gradients grew {growth:.1e} times"
         thrown = reading.size > 2 * self.first_size and (0.1 if start else 10) < growth <= overall
         if last and thrown and 9 * abs(start) < reading.objective - start < math.inf:
@@ -105,10 +111,10 @@ class Judge:
     def note(self, k: int, reading: Reading, residual: float, distance: Distance | None, at_rest: bool) -> None:
         """Remember a scheduled record, and the distance if that was measured."""
         self.size_scale = max(self.size_scale, reading.size)
-        peak = max(self._peak_by(k), reading.gradient)
+        peak = max(self._peaks_by(k)[0], reading.gradient)
         if len(self.peaks) > 1 and k < 1.2 * self.peaks[-2][0]:
             self.peaks.pop()
-        self.peaks.append((k, peak))
+        self.peaks.append((k, peak, self.size_scale))
         if distance and not distance.near:
             self.doubted_at, self.goal = k, 0.7 * residual * distance.allowed / distance.estimate
         if k >= max(2 * self.mark[0], _SHORTEST_WATCH):

@@ -1,6 +1,7 @@
+import families
 import numpy as np
 import pytest
-from support import Quadratics, assert_same_run, centres
+from support import Nesterov, Quadratics, assert_same_run, centres
 
 import mpidec as md
 from mpidec.algorithms import ALGORITHMS
@@ -58,6 +59,30 @@ def test_resuming_on_the_same_and_on_another_number_of_ranks(name, world, alone)
     solve(name, rounds=17, out="other.h5", resume=True)
     if world.rank == 0:
         assert solve(name, out="other.h5", resume=True, comm=alone).x.tobytes() == unbroken.x.tobytes()
+
+
+def test_a_users_own_arrays_resume_on_any_number_of_ranks(world, alone):
+    def run(rounds, **options):
+        return md.solve(PROBLEM.local, PROBLEM.x0, Nesterov(), agents=7, rounds=rounds, **options)
+
+    if world.rank == 0:
+        run(4, out="run.h5", comm=alone)
+    world.Barrier()
+    for rounds in (8, 12):
+        run(rounds, out="run.h5", resume=True)
+    if world.rank == 0:
+        assert run(16, out="run.h5", resume=True, comm=alone).x.tobytes() == run(16, comm=alone).x.tobytes()
+
+
+@pytest.mark.parametrize("make", [families.offset_columns_in_a_box, families.sparse_truth, families.far_start])
+@pytest.mark.parametrize(("name", "dtype"), [("nids", np.float32), ("dore", np.float64)])
+def test_placement_changes_no_verdict(make, name, dtype, world, alone):
+    if world.size > families.AGENTS:
+        pytest.skip("more ranks than agents")
+    case = make(np.random.default_rng(0), 5)
+    together, apart = (case.solve(name, dtype, True, rounds=500, comm=comm) for comm in (alone, world))
+    assert_same_run(together, apart, traffic=False)
+    assert together.reason == apart.reason
 
 
 def test_a_message_that_grows_from_nothing_to_its_worst_case():
