@@ -1,26 +1,31 @@
 """Compiled loops that all algorithms share, and the decorator that compiles them."""
 
+import contextlib
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import overload
 
+from mpidec.kernel_cache import KernelCache
 from mpidec.keys import BLOCK_STEP, MASK
 
 #: A coefficient (a float, or one float per row) and the array that it multiplies.
 Term = tuple[Any, Any]
 _ABSENT: Term = (0.0, None)
+#: The compiler's options and ``of_row`` are in this file, so every kernel depends on it.
+_THIS_FILE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and keep the machine code on disk where there is a place for it."""
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the install folder nor the home folder can be written
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with contextlib.suppress(RuntimeError):  # neither the install folder nor the home folder can be written
+        compiled._cache = KernelCache(function, _THIS_FILE)
+    return compiled
 
 
 def lean_kernel(function: Callable[..., Any]) -> Any:
