@@ -32,7 +32,7 @@ class _Workspace(threading.local):
         self.symbols = np.empty(FRAME, np.int8)
         self.wide_symbols = np.empty(FRAME, np.int16)
         self.positions = np.empty(FRAME, np.uint32)
-        self.packed = np.empty(FRAME, np.uint8)
+        self.packed = np.full(1 + FRAME, PACKED, np.uint8)
         huffman_only = zstandard.ZstdCompressionParameters(
             strategy=zstandard.STRATEGY_FAST,
             min_match=7,
@@ -90,14 +90,14 @@ def read(buf: np.ndarray, width: int, symbols: np.ndarray) -> int:
     size = _read_gaps_or_packed(buf, width, symbols)
     if size == 0:
         size = 4 + int.from_bytes(buf.data[1:4], "little")
-        packed = _workspace.packed[: max_bytes(len(symbols), width) - 1]
+        packed = _workspace.packed[: max_bytes(len(symbols), width)]  # its first byte stays PACKED
         try:
-            filled = _workspace.decompressor.stream_reader(buf[4:size].data).readinto(packed.data)
+            filled = _workspace.decompressor.stream_reader(buf[4:size].data).readinto(packed[1:].data)
         except zstandard.ZstdError as error:
             raise CorruptMessageError(f"the message's symbols do not decode: {error}") from None
-        if filled != len(packed):
+        if filled != len(packed) - 1:
             size = -1
-        _unpack(packed, width, symbols)
+        _read_gaps_or_packed(packed, width, symbols)
     if not 0 < size <= len(buf):
         raise CorruptMessageError("the message's symbols are cut short or corrupt")
     return size
