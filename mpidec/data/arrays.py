@@ -13,7 +13,9 @@ from mpidec import limits
 from mpidec.data.table import BATCH_BYTES, Shard, Table, parse_labels
 from mpidec.errors import InputError
 
-_SPARSE_KEYS = {"data", "indices", "indptr", "shape"}
+#: What ``scipy.sparse.save_npz`` writes, and the arrays of a CSR matrix.
+_SPARSE_KEYS = {"data", "format", "shape"}, {"data", "indices", "indptr", "shape"}
+_UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error
 
 
 class ArrayTable(Table):
@@ -57,7 +59,7 @@ class ArrayTable(Table):
             yield
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except _UNREADABLE as error:
             raise InputError(f"cannot read data file {self.name}: {error}") from None
 
     def _find(self, wanted: str, names: Iterable[str]) -> str:
@@ -69,16 +71,19 @@ class ArrayTable(Table):
 
 
 class NpzTable(ArrayTable):
-    """X is dense, or the members of a SciPy CSR or CSC matrix stand in its place."""
+    """X is dense, or the members of a SciPy sparse matrix stand in its place."""
 
     def __init__(self, path: Path) -> None:
         self.name, self._path, self._X = repr(str(path)), path, None
         with self._reading(), np.load(path, allow_pickle=False) as archive:
             label_key = self._find("y", archive.files)
             self._header(archive.zip, label_key)
-            if set(archive.files) >= _SPARSE_KEYS:
-                self._X = _sparse_matrix(archive)
-                self._adopt(self._X.shape, self._X.dtype, archive[label_key])
+            if any(set(archive.files) >= keys for keys in _SPARSE_KEYS):
+                matrix = _sparse_matrix(path, archive)
+                self._adopt(matrix.shape, matrix.dtype, archive[label_key])
+                self._X = matrix.tocsr()
+                if matrix.dtype.kind != "f":  # in its own type, where True and True make True
+                    self._X.sum_duplicates()
             else:
                 self._key = self._find("X", archive.files)
                 _, shape, _, dtype = self._header(archive.zip, self._key)
@@ -119,14 +124,17 @@ class NpzTable(ArrayTable):
                 yield Shard(block[group - group[0]], self._labels(group))
 
 
-def _sparse_matrix(archive: Any) -> Any:
+def _sparse_matrix(path: Path, archive: Any) -> Any:
     from scipy import sparse
 
-    by_column = "format" in archive.files and archive["format"].item() in ("csc", b"csc")
-    members = archive["data"], archive["indices"], archive["indptr"]
-    matrix = (sparse.csc_array if by_column else sparse.csr_array)(members, shape=tuple(archive["shape"]))
-    matrix.check_format(full_check=True)
-    return matrix.tocsr()
+    if "format" in archive.files:
+        matrix = sparse.load_npz(path)
+    else:
+        members = archive["data"], archive["indices"], archive["indptr"]
+        matrix = sparse.csr_array(members, shape=tuple(archive["shape"]))
+    if matrix.format in ("csr", "csc", "bsr"):  # the others check their indices when they are made
+        matrix.check_format(full_check=True)
+    return matrix
 
 
 class Hdf5Table(ArrayTable):

@@ -123,6 +123,18 @@ class Constants:
             return mean
         return max(mean, significant(low, 3)) if low > 1e-9 * high else mean
 
+    @cached_property
+    def likely_mu(self) -> float:
+        """``pooled_mu``, or where that is 0, as it can be with an intercept, a guess that is no bound."""
+        if self.pooled_mu > 0:
+            return self.pooled_mu
+        guess = significant(float(np.mean([value or 0.0 for value in self._collect("likely_mu")])))
+        if guess == 0 or self._net.d > POOLED_DIMENSION or not self._everywhere("curvature"):
+            return guess
+        # Columns that are far from centred can cancel the intercept, and leave far less curvature than l2.
+        low, _ = self._pooled_ends(lambda i, v: self._f.objectives[i].curvature(v), True)
+        return min(guess, significant(low, 3)) if low > 0 else guess
+
     def _hessian_if_quadratic(self) -> Callable[[int, np.ndarray], np.ndarray] | None:
         """Hessian products from differences of gradients, if each gradient is affine along a random line."""
         d, count = self._net.d, len(self._f.objectives)

@@ -7,14 +7,18 @@ threads.
 import math
 import zlib
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpidec.eigen import extreme_eigenvalues, significant
 from mpidec.errors import InputError, require_integer, require_number
 from mpidec.kernels import kernel, random_bits, reordering_kernel
 from mpidec.threads import on_spare_cores
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _CURVATURE, _SQUARES, _LOGISTIC, _SOFTMAX = range(4)
 
@@ -31,7 +35,8 @@ class LinearModel:
     Parameters
     ----------
     X, y
-        The rows, as a NumPy or SciPy sparse array, and their targets. Float32 rows stay float32.
+        The rows, as a NumPy or SciPy sparse array or a data frame, and their targets. Float32 rows stay
+        float32. Neither is changed.
     l2
         The ridge weight. It does not act on the intercept.
     intercept
@@ -61,21 +66,19 @@ class LinearModel:
         require_number("l2", l2)
         require_integer("batch", batch)
         require_number("weight", weight)
-        sparse = hasattr(X, "tocsr")
-        X = X.tocsr() if sparse else np.asarray(X)
-        self.X = X.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
-        self.y = np.array(y, np.float64)
+        sparse = hasattr(X, "tocsr")  # unlike SciPy's own test, this costs dense data no import
+        X, self.y = X if sparse else _real_array("X", X), _real_array("y", y).astype(np.float64)
         if X.ndim != 2 or self.y.shape != X.shape[:1]:
             raise InputError(f"X must be (rows, features) and y (rows,), not {X.shape} and {self.y.shape}")
+        self.X = _sparse_rows(X.tocsr()) if sparse else X
         self.rows, self.features = X.shape
         self.l2, self.intercept = float(l2), bool(intercept)
         self.weight = 1 / max(self.rows, 1) if weight is None else float(weight)
         self.dimension = self.outputs * (self.features + self.intercept)
         if sparse:
-            columns = X.indices.astype(np.int32, copy=False).view(np.uint32)
-            self._matrix: tuple[Any, ...] = self.X.data, columns, X.indptr.astype(np.int64)
+            columns = np.ascontiguousarray(self.X.indices, np.int32).view(np.uint32)
+            self._matrix: tuple[Any, ...] = self.X.data, columns, self.X.indptr.astype(np.int64)
         else:
-            self.X = np.ascontiguousarray(self.X)
             self._matrix = self.X.reshape(-1), None, np.arange(self.rows + 1) * self.features
         values = self._matrix[0]
         if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
@@ -163,6 +166,11 @@ class LinearModel:
     def mu(self) -> float:
         return self._ends[0]
 
+    @property
+    def likely_mu(self) -> float:
+        """A guess at the curvature near the solution. No penalty holds an intercept, so ``mu`` is then often 0."""
+        return min(self.l2, self.weight * self.rows * self._bend / 4)
+
     def diagonal(self) -> np.ndarray:
         """The diagonal of ``curvature``'s H, for the features and any intercept of one output."""
         squares = np.full(self.features + self.intercept, float(self.rows))
@@ -240,6 +248,37 @@ class Softmax(LinearModel):
     def correct(self, x: np.ndarray) -> int:
         """How many rows ``x`` classifies rightly."""
         return int(np.count_nonzero(self.scores(x).argmax(axis=1) == self.y))
+
+
+def _real_array(name: str, values: ArrayLike) -> np.ndarray:
+    """``values`` as contiguous float64, or float32 if they are that. They are copied only if need be."""
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        raise InputError(f"{name} has masked entries: fill them in, or drop their rows")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "c":
+            raise TypeError("they are complex")
+        return np.asarray(array, np.float32 if array.dtype == np.float32 else np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+
+
+def _sparse_rows(X: "csr_array") -> "csr_array":
+    """The matrix that ``X.toarray()`` shows, in floats, with one entry for each place, in any order along a row."""
+    from scipy.sparse import csr_array
+
+    try:
+        # A new object over the same arrays: what X remembers of its order may be out of date.
+        rows = csr_array((X.data, X.indices, X.indptr), shape=X.shape)
+        rows.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"X is not a valid sparse matrix: {error}") from None
+    if not rows.has_canonical_format:
+        merged = rows.copy()
+        merged.sum_duplicates()
+        rows = merged if merged.nnz < rows.nnz else rows
+    rows.data = _real_array("X", rows.data)
+    return rows
 
 
 @kernel

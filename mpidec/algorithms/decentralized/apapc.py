@@ -30,6 +30,7 @@ class APAPC(Method):
     stepsize
         eta; by default 1.3 sqrt(kappa / chi) / L, and at least 1/L. Here kappa is L over the strong
         convexity of the *mean* function, which is far smaller than L / mu when each agent has few rows.
+        With an intercept, which l2 does not hold, that strong convexity is estimated.
     tau
         By default 1 / (eta L + 1/2), and at most 1.
     mu
@@ -55,7 +56,8 @@ class APAPC(Method):
 
     def configure(self, f: Functions, net: Network) -> Self:
         def stepsize() -> float:
-            L, pooled_mu = f.constants.L, max(f.constants.pooled_mu, self.mu or 0)
+            L = f.constants.L
+            pooled_mu = max(f.constants.pooled_mu, self.mu) if self.mu else f.constants.likely_mu
             if pooled_mu <= 0:
                 raise InputError(
                     "APAPC needs to know the problem's strong convexity: set l2 above 0, "
