@@ -12,6 +12,11 @@ from mpidec import limits
 from mpidec.errors import InputError
 
 _CHUNK_ROWS = 4096
+#: Files with one ``prefix``, such as ``emnist-letters-``, are one set. CIFAR-10's have none.
+_IMAGE_FILE = re.compile(
+    r"((data_batch_\d|test_batch)\.bin|(?P<prefix>.*)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte)(\.gz)?",
+    re.IGNORECASE,
+)
 
 
 class ImageSet:
@@ -21,7 +26,7 @@ class ImageSet:
         root = Path(folder).expanduser()
         if not root.is_dir():
             raise InputError(f"--data must name a folder of CIFAR-10 batches or IDX files, but {folder!r} is not one")
-        files = sorted(path for pattern in ("*", "*/*") for path in root.glob(pattern) if path.is_file())
+        files = _files_of_one_set(root)
 
         def named(pattern: str) -> list[Path]:
             """One file for each name, where a folder holds both the plain and the compressed one."""
@@ -36,9 +41,11 @@ class ImageSet:
             self._open_idx(images[0], labels[0])
         else:
             wanted = "data_batch_1.bin" if training else "test_batch.bin"
+            searched = str(files[0].parent) if files else folder
             raise InputError(
-                f"{folder!r} has neither {wanted} (CIFAR-10's binary version; the Python one is a pickle) nor one "
-                f"pair of {'train' if training else 't10k'}-images-idx3-ubyte and -labels-idx1-ubyte files"
+                f"{searched!r} has neither {wanted} (CIFAR-10's binary version; the Python one is a pickle) nor one "
+                f"pair of {'train' if training else 't10k'}-images-idx3-ubyte and -labels-idx1-ubyte files. "
+                "A set's files must be in one folder, unless --test-data names another for the test images"
             )
         self.rows = len(self.labels)
         if not self.rows:
@@ -92,6 +99,24 @@ class ImageSet:
         if (found := self._scan(keep)) != self.rows:
             raise InputError(f"{str(self._sources[0][0])!r} has {found} images, but its header says {self.rows}")
         return pixels.reshape(len(rows), *self.shape)
+
+
+def _files_of_one_set(root: Path) -> list[Path]:
+    """The image files at the top of ``root`` if there are any, and otherwise those of its one subfolder."""
+    sets: dict[tuple[Path, str | None], list[Path]] = {}
+    for path in sorted([*root.glob("[!.]*"), *root.glob("[!.]*/[!.]*")]):
+        if (match := _IMAGE_FILE.fullmatch(path.name)) and path.is_file():
+            unpacked_alone = _IMAGE_FILE.fullmatch(path.parent.name)  # some archivers make a folder for each file
+            prefix = match["prefix"] and match["prefix"].lower()
+            sets.setdefault((root if unpacked_alone else path.parent, prefix), []).append(path)
+    candidates = [files for (home, _), files in sets.items() if home == root] or list(sets.values())
+    if len(candidates) > 1:
+        examples = ", ".join(repr(str(files[0].relative_to(root))) for files in candidates[:5])
+        raise InputError(
+            f"{str(root)!r} holds files of {len(candidates)} image sets, such as {examples}: give --data a folder "
+            "with one set, and --test-data another if the test images are kept apart"
+        )
+    return sorted(candidates[0], key=lambda path: len(path.parts)) if candidates else []
 
 
 def _read(path: Path, size: int) -> bytes:
