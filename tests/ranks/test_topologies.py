@@ -8,12 +8,33 @@ from mpidec.graphs import GRAPHS
 pytestmark = pytest.mark.mpi
 
 
+def metropolis(graph):
+    W = np.zeros((len(graph), len(graph)))
+    for i, j in graph.edges:
+        W[i, j] = W[j, i] = 1 / (1 + max(graph.degree[i], graph.degree[j]))
+    return W + np.diag(1 - W.sum(axis=1))
+
+
 @pytest.mark.parametrize("name", [name for name in GRAPHS.parts if name != "hypercube"])
-def test_large_messages_go_to_neighbours_and_no_one_else(world, name):
-    n, d, built = world.size, 40_000, []
+def test_large_messages_go_to_neighbours_and_each_iterate_is_mixed_by_w(world, name):
+    n, d, alpha, built, iterates = world.size, 40_000, 0.5, [], []
+
+    class WatchedNIDS(md.NIDS):
+        def step(self, s, f, k):
+            super().step(s, f, k)
+            iterates.append(s.x[0].copy())
+
     graph = GRAPHS.build(name, n)
-    result = md.solve(lambda i: built.append(i) or centres(d)(i), np.zeros(d), md.NIDS(1), graph=graph, rounds=3, tol=0)
+    result = md.solve(
+        lambda i: built.append(i) or centres(d)(i), np.zeros(d), WatchedNIDS(alpha), graph=graph, rounds=3, tol=0
+    )
     assert built == [world.rank]
     assert sorted(map(tuple, result.traffic["links"].tolist())) == sorted(graph.to_directed().edges)
     assert set(result.traffic["payload_bytes"]) == {3 * 8 * d} and set(result.traffic["messages"]) == {3}
-    np.testing.assert_allclose(result.x, np.mean([-centres(d)(i).grad(0) for i in range(n)], axis=0), atol=1e-12)
+
+    lazy, c = (np.eye(n) + metropolis(graph)) / 2, np.array([-centres(d)(i).grad(0) for i in range(n)])
+    x = [np.zeros((n, d)), lazy @ (alpha * c)]
+    for _ in range(2):  # the gradient is x - c
+        x.append(lazy @ (2 * x[-1] - x[-2] - alpha * (x[-1] - x[-2])))
+    np.testing.assert_allclose(iterates, [step[world.rank] for step in x[1:]], atol=1e-12)
+    np.testing.assert_allclose(result.x, x[-1].mean(axis=0), atol=1e-12)
