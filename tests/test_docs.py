@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli, finish, start
 
+import mpidec as md
 import mpidec.driver.api
 import mpidec.jobs.run
 import mpidec.sme.equations
@@ -38,6 +39,20 @@ def test_python(page):
 def test_links(page):
     targets = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_byte_cuts_are_those_of_real_runs():
+    table = re.findall(r"^\| `(\S+)` \| (\d+) \| (\d+)% \|$", (ROOT / "docs" / "benchmarks.md").read_text(), re.M)
+    measured = {}
+    for data, dimension, percent in table:
+        result = md.run(data=data, problem="logistic:l2=1e-2", algorithm="dore", agents=3)
+        cut = 1 - result.history["edge_bytes"][-1] / result.history["dense_bytes"][-1]
+        assert (len(result.x), round(100 * cut)) == (int(dimension), int(percent))
+        measured[dimension] = percent
+    readme = (ROOT / "README.md").read_text()
+    claims = re.findall(r"(\d+)%[^%.]* at dimension (\d+)", readme)
+    assert len(claims) == readme.count("%") > 0
+    assert claims == [(measured[dimension], dimension) for _, dimension in claims]
 
 
 @pytest.mark.parametrize("module", [mpidec.driver.api, mpidec.jobs.run, mpidec.sme.equations])
@@ -69,4 +84,4 @@ def test_a_wheel_runs_outside_the_checkout():
     assert Path("site/mpidec/analysis/report.html.jinja").exists()
     site = {"PYTHONPATH": os.path.abspath("site")}
     assert "converged" in cli("run", "-n", 2, "--data", "synthetic", env=site).out
-    assert list(Path("site").rglob("*.nbi"))  # so it was this copy that ran
+    assert list(Path("site").rglob("*.nbc"))  # so it was this copy that ran
