@@ -6,6 +6,8 @@ Names load on first use, so that ``import mpidec`` is quick and starts neither M
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mpidec.transport import library as _library
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from mpidec.objectives import *  # noqa: F403
     from mpidec.record.result import Result, load  # noqa: F401
     from mpidec.state import State  # noqa: F401
-    from mpidec.transport.library import rank  # noqa: F401
+    from mpidec.transport.departure import rank  # noqa: F401
 
 _MODULES = {
     "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
@@ -31,7 +33,7 @@ _MODULES = {
     "objectives": "Smooth LeastSquares Logistic Softmax L1 ElasticNet Box NonNegative Prox",
     "record.result": "Result load",
     "state": "State",
-    "transport.library": "rank",
+    "transport.departure": "rank",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 _PACKAGES = ("algorithms", "codecs", "graphs", "objectives", "sme")
@@ -50,3 +52,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+if _library.is_rank():  # it may fail or exit before its first call, while the others wait for it
+    import_module(f"{__name__}.transport.departure").watch()

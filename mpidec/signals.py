@@ -5,6 +5,8 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
+from mpidec import supervision
+
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
@@ -31,12 +33,14 @@ class Signals:
         if threading.current_thread() is threading.main_thread():
             wanted = [number for number in STOPPING if signal.getsignal(number) is not None]
             self._previous = {number: signal.signal(number, self._handle) for number in wanted}
+            supervision.report_running()
         return self
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
-        self.received = self.received or number
+        if self.received in (0, signal.SIGUSR1):
+            self.received = number
 
     def __exit__(self, kind: Any, *details: object) -> None:
         if not self._owned:

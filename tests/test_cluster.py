@@ -1,10 +1,13 @@
 """Several hosts in network namespaces, and a real SLURM. These need root."""
 
+import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +52,7 @@ def slurm():
     yield from testbed("slurm-up.sh", "SLURMTEST", 3)
 
 
-def on_hosts(hosts, *arguments):
+def start_on_hosts(hosts, *arguments):
     agent = str(hosts.folder / "agent")
     if is_open_mpi():
         tcp = "--mca plm_rsh_no_tree_spawn 1 --mca pml ob1 --mca btl self,tcp"
@@ -62,7 +65,11 @@ def on_hosts(hosts, *arguments):
         }
     # The other library's dialect, to show that either is read.
     Path("hosts").write_text(f"# test hosts\r\n{hosts.name}-[1-4]" + (":1" if is_open_mpi() else " slots=1"))
-    return hosts("exec", f"{hosts.name}-head", *MPIDEC, *arguments, "--hostfile", "hosts", **env)
+    return start([hosts.folder / "enter", f"{hosts.name}-head", *MPIDEC, *arguments, "--hostfile", "hosts"], env)
+
+
+def on_hosts(hosts, *arguments):
+    return finish(start_on_hosts(hosts, *arguments))
 
 
 def counters(hosts):
@@ -104,6 +111,51 @@ def test_doctor_sees_the_hosts_and_a_shaped_link(hosts):
     assert len(re.findall("^host ", out, re.MULTILINE)) == 4 and "launcher" in out
     rates = [float(rate) for rate in re.findall(r"bandwidth ([\d.]+) Mbit/s", out)]
     assert len(rates) == 3 and max(rates) < 110
+
+
+def start_long_run(hosts, *options):
+    job = ["--data=synthetic", "--tol=0", "--rounds=100000000", "--checkpoint-every=0.2s", "--out=run.h5"]
+    process = start_on_hosts(hosts, "run", *job, *options)
+    wait_until(lambda: saved_rounds("run.h5"))
+    return process
+
+
+@contextlib.contextmanager
+def link_down(hosts, number):
+    hosts("link", f"{hosts.name}-{number}", "down")
+    try:
+        yield
+    finally:
+        hosts("link", f"{hosts.name}-{number}", "up")
+
+
+def processes_on(hosts, host):
+    return subprocess.check_output(["ip", "netns", "pids", f"{hosts.name}-{host}"]).split()
+
+
+def test_ctrl_c_is_recorded_by_ranks_on_other_hosts(hosts):
+    process = start_long_run(hosts)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130, 60)
+    assert md.load("run.h5").reason == "stopped by SIGINT"
+
+
+def test_the_command_ends_after_a_link_goes_down(hosts):
+    process = start_long_run(hosts, "--timeout=6s")
+    with link_down(hosts, 3):
+        assert f"rank 2 on {hosts.name}-3 has not answered" in finish(process, 1, 60).err
+        wait_until(lambda: not any(processes_on(hosts, host) for host in ("head", 1, 2, 4)), 20)
+    assert md.load("run.h5").status == "failed" and saved_rounds("run.h5")
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_lost_host(hosts):
+    process = start_long_run(hosts)
+    with link_down(hosts, 2):
+        for _ in range(2):
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+        finish(process, 130, 20)
+        wait_until(lambda: not processes_on(hosts, "head"), 10)
 
 
 def queue(slurm):

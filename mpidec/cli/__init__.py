@@ -5,12 +5,15 @@ import json
 import sys
 import warnings
 
+from mpidec import supervision
 from mpidec.errors import InputError, WriteError
-from mpidec.jobs.options import AS_RANK, Job
-from mpidec.transport import library
+from mpidec.signals import Signals
+from mpidec.transport import departure, library
 
 
 def _dispatch(verb: str) -> int:
+    from mpidec.jobs.options import AS_RANK, Job
+
     if verb == AS_RANK:
         from mpidec.cli.start import start
 
@@ -29,21 +32,34 @@ def _dispatch(verb: str) -> int:
         raise
 
 
-def main() -> None:
-    """Exit with 0, with 2 for bad input, or with another status for divergence or failure."""
-    warnings.formatwarning = lambda message, *details, **more: f"mpidec: warning: {message}\n"
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    verb = "".join(sys.argv[1:2])
+def _execute(verb: str) -> int:
+    from mpidec.jobs.options import AS_RANK
+
     collective = library.is_rank() and verb in ("run", "resume", "doctor", AS_RANK)
+    if collective or verb == AS_RANK:
+        Signals.own_process()
+        supervision.join(library.launched_rank() if collective else 0)
+    else:
+        departure.unwatch()
     try:
         code = _dispatch(verb)
-    except KeyboardInterrupt:
-        code = 130
     except (InputError, WriteError) as error:
         if not (collective and library.launched_rank()):
             print(f"mpidec: error: {error}", file=sys.stderr)
         code = 2 if isinstance(error, InputError) else 1
     if collective and code:
-        library.exit_together(code)
+        departure.exit_together(code)
+    return code
+
+
+def main() -> None:
+    """Exit with 0, with 2 for bad input, or with another status for divergence or failure."""
+    warnings.formatwarning = lambda message, *details, **more: f"mpidec: warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        code = _execute("".join(sys.argv[1:2]))
+    except KeyboardInterrupt:
+        departure.unwatch()
+        code = 130
     gc.freeze()  # exit without tracing all that the libraries hold
     sys.exit(code)

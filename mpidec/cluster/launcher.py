@@ -1,14 +1,10 @@
 """Starting ranks with the launcher that belongs to the MPI library. This process never initialises MPI."""
 
 import contextlib
-import ctypes
 import json
 import os
-import re
-import select
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mpidec import limits
+from mpidec import limits, supervision
 from mpidec.cluster.hostfile import assign, read_hostfile
+from mpidec.cluster.supervisor import supervise
 from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import AS_RANK, Job
-from mpidec.signals import STOPPING
 from mpidec.threads import THREAD_VARIABLES, thread_settings, usable_cores
 from mpidec.transport import library
 
@@ -28,9 +24,6 @@ from mpidec.transport import library
 MPIDEC = [sys.executable, "-P", "-m", "mpidec"]
 
 _FORWARDED = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "NUMBA_", "MPIDEC_", *THREAD_VARIABLES)
-_PR_SET_PDEATHSIG = 1
-#: What Open MPI adds after bad input or divergence, which mpidec has just explained.
-_EXIT_NOTICE = re.compile(rb"-{70,}\n\w+ detected that one or more [^=]{0,400}?Exit code: +[23]\n-{70,}\n\0?")
 
 
 def is_open_mpi() -> bool:
@@ -102,54 +95,13 @@ def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **
     """Run ``mpidec ARGUMENTS`` on ranks, and return its exit status."""
     if ranks == 1 and not hostfile:
         return supervise([*MPIDEC, *arguments], dict(os.environ), **streams)
-    with Launcher.find().command(ranks, hostfile) as (words, environment):
-        return supervise([*words, *MPIDEC, *arguments], environment, **streams)
+    launcher = Launcher.find()
+    exported = ["-x", supervision.VARIABLE] if launcher.open_mpi else []
+    with launcher.command(ranks, hostfile) as (words, environment):
+        return supervise([*words, *exported, *MPIDEC, *arguments], environment, **streams)
 
 
 def launch_job(job: Job, **streams: Any) -> int:
     """Run a job on the ranks that it asks for. They get its options as JSON, and parse no flags."""
     options = {name: value for name, value in job.given().items() if name not in ("n", "hostfile")}
     return launch([AS_RANK, json.dumps(options)], job.n, job.hostfile, **streams)
-
-
-def _relay(pipe: int) -> None:
-    while text := os.read(pipe, 2**16):
-        while b"-" * 70 in text and select.select([pipe], [], [], 0.05)[0] and (rest := os.read(pipe, 2**16)):
-            text += rest  # a notice can come in parts
-        sys.stderr.buffer.write(_EXIT_NOTICE.sub(b"", text))
-        sys.stderr.flush()
-
-
-def supervise(command: list[str], environment: dict[str, str], **streams: Any) -> int:
-    """Wait for a command, and turn a first Ctrl-C or SIGTERM into a request to checkpoint and stop.
-
-    A launcher that gets those signals kills its ranks within half a second, but it passes SIGUSR1 on. So it
-    runs in a session of its own, out of the terminal's reach. A second Ctrl-C ends it at once.
-    """
-    received: list[int] = []
-    streams.setdefault("stderr", subprocess.PIPE)
-    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *arguments: None)
-    process = subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # no ranks outlive a killed parent
-        **streams,
-    )
-
-    def forward(number: int, frame: Any) -> None:
-        process.send_signal(signal.SIGTERM if number == signal.SIGINT and number in received else signal.SIGUSR1)
-        received.append(number)
-
-    previous = {number: signal.signal(number, forward) for number in STOPPING}
-    try:
-        if process.stderr:
-            _relay(process.stderr.fileno())
-        code = process.wait()
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if ending := [number for number in received if number != signal.SIGUSR1]:
-        return 128 + ending[0]
-    return code if code >= 0 else 128 - code

@@ -6,9 +6,12 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpidec.errors import InputError
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Request
 
 _SIZE_KEYS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_KEYS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
@@ -28,6 +31,17 @@ def is_rank() -> bool:
     """Whether this process may be one of several ranks."""
     size = launched_size()
     return size > 1 if size else any(key in os.environ for key in _RANK_KEYS[:-1])
+
+
+def tasks_are_separate() -> bool:
+    """Whether the user says that the launcher's tasks are runs of their own."""
+    return os.environ.get("MPIDEC_SEPARATE_TASKS") == "1"
+
+
+def is_running() -> bool:
+    """Whether MPI is initialised, and not yet finalised."""
+    MPI = sys.modules.get("mpi4py.MPI")
+    return MPI is not None and MPI.Is_initialized() and not MPI.Is_finalized()
 
 
 def import_mpi(initialise: bool = True) -> Any:
@@ -57,7 +71,7 @@ def world() -> Any:
         return None
     asked = launched_size() or 1
     if MPI.COMM_WORLD.size == 1 and asked > 1:
-        if os.environ.get("MPIDEC_SEPARATE_TASKS") == "1":
+        if tasks_are_separate():
             return None
         error = InputError(
             f"launched as {asked} ranks, but {MPI.get_vendor()[0]} sees only one: the launcher does not match "
@@ -67,11 +81,6 @@ def world() -> Any:
         error.shared = True
         raise error
     return MPI.COMM_WORLD
-
-
-def rank() -> int:
-    """This process's rank, or 0 if it is alone: for printing once."""
-    return comm.rank if (comm := world()) is not None else 0
 
 
 def version(MPI: Any) -> str:
@@ -88,20 +97,9 @@ def loaded_path() -> Path | None:
     return Path(found[1]) if found else None
 
 
-def exit_together(code: int) -> None:
-    """Leave with ``code`` on every rank, but not before rank 0 has printed why.
-
-    A launcher kills the other ranks as soon as one of them exits with a failure.
-    """
-    sys.stdout.flush()
-    sys.stderr.flush()
-    MPI = sys.modules.get("mpi4py.MPI")
-    if MPI and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1:
-        request, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + 10
-        while not request.Test():
-            if time.monotonic() > deadline:
-                MPI.COMM_WORLD.Abort(code)
-            time.sleep(0.001)
-    elif is_rank() and launched_rank():
-        time.sleep(2)
-    sys.exit(code)  # not os._exit: MPICH takes leave of its launcher in an exit handler
+def done_within(request: "Request", seconds: float) -> bool:
+    """Wait for a request, but for no longer than ``seconds``."""
+    deadline = time.monotonic() + seconds
+    while not (done := request.Test()) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return done

@@ -1,6 +1,7 @@
 """The transport over MPI: the one place where buffers are handed to it, and so where bytes are counted."""
 
 import os
+import threading
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpidec.threads import machine_id, usable_cores
-from mpidec.transport import library
+from mpidec.transport import departure, library
 from mpidec.transport.base import Messages, Transport
 from mpidec.transport.tcp import TcpWitness
 from mpidec.transport.watchdog import Watchdog
@@ -127,6 +128,8 @@ class MpiTransport(Transport):
         return self._tcp.sent()
 
     def leave(self) -> None:
+        if not threading.main_thread().is_alive():  # the script is over, and closing may wait for the others
+            departure.announce()
         self.watchdog.leave()
 
     def close(self) -> None:

@@ -1,8 +1,6 @@
 """Opening a transport, and making sure that a failure on one rank ends all of them."""
 
 import contextlib
-import sys
-import time
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 from mpidec import units
 from mpidec.errors import InputError, require_number
 from mpidec.threads import capped_threads
-from mpidec.transport import library
+from mpidec.transport import departure, library
 from mpidec.transport.base import Transport
 
 TIMEOUT = "5m"
@@ -25,7 +23,7 @@ def connect(
         comm = library.world() if comm is None else comm
     finally:
         if library.is_rank() or (comm is not None and comm.size > 1):
-            _end_job_on_uncaught_exception()
+            departure.watch()
     try:
         seconds = units.duration(timeout, "timeout")
         require_number("timeout", seconds, above=True)
@@ -43,6 +41,7 @@ def connect(
     from mpidec.transport.mpi import MpiTransport
     from mpidec.transport.paced import PacedTransport
 
+    departure.meet(comm)
     transport = PacedTransport(comm, seconds, rate) if rate else MpiTransport(comm, seconds)
     try:
         with capped_threads(transport.cores):
@@ -71,24 +70,3 @@ def _noting_failure(transport: Transport) -> Iterator[Transport]:
         if not isinstance(error, InputError):
             error.add_note(f"mpidec {report}")
         raise
-
-
-def _end_job_on_uncaught_exception() -> None:
-    """Left to itself, a rank that raises waits in MPI_Finalize for ranks that are waiting for it."""
-    previous = sys.excepthook
-    if getattr(previous, "__module__", None) == __name__:
-        return
-
-    def hook(kind: Any, error: BaseException, trace: Any) -> None:
-        MPI = sys.modules.get("mpi4py.MPI")
-        if getattr(error, "shared", False):
-            if library.launched_rank() == 0:
-                previous(kind, error, trace)
-            library.exit_together(2 if isinstance(error, InputError) else 1)
-        previous(kind, error, trace)
-        if MPI and MPI.Is_initialized() and not MPI.Is_finalized():
-            sys.stderr.flush()
-            time.sleep(0.1)
-            MPI.COMM_WORLD.Abort(1)
-
-    sys.excepthook = hook

@@ -13,6 +13,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from mpidec.transport import departure, library
 from mpidec.units import format_seconds
 
 if TYPE_CHECKING:
@@ -51,11 +52,11 @@ class Watchdog:
         """If the others have not left within a second, tell them how far this rank went, and allow an objection."""
         if self._farewell is None:
             self._farewell, rank = self._comm.Ibarrier(), self._transport.rank
-            if not _done_within(self._farewell, 1):
+            if not library.done_within(self._farewell, 1):
                 text = str(self._transport.rounds_begun).encode()
                 others = [0] if rank else range(1, self._transport.size)
                 self._notices = [self._comm.Isend(text, other, _LEFT) for other in others]
-                _done_within(self._farewell, 1)
+                library.done_within(self._farewell, 1)
 
     def fail(self, report: str, code: int = 1) -> None:
         """End every rank. Rank 0 prints the report and marks the result, if it still answers."""
@@ -72,8 +73,7 @@ class Watchdog:
             print(f"mpidec: {report}", file=sys.stderr, flush=True)
             with contextlib.suppress(Exception):  # nothing may stop the abort
                 self._transport.on_failure(report)
-            time.sleep(0.1)  # MPICH can lose output that is printed just before an abort
-            self._MPI.COMM_WORLD.Abort(code)
+            departure.abort(code)
 
     def _watch(self) -> None:
         while not self._stopped.wait(min(0.1, self._timeout / 10)):
@@ -127,10 +127,3 @@ class Watchdog:
             self._abort(f"{name} has been stuck for {format_seconds(waited)} {self._busy[suspect]}. {remedy}", 1)
         elif waited > PATIENCE * self._timeout and self._transport.rank == 0:
             self._abort(f"all ranks have waited for each other for {format_seconds(waited)}. {remedy}", 1)
-
-
-def _done_within(request: Any, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (done := request.Test()) and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return done
