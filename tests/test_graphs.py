@@ -114,11 +114,11 @@ def test_edge_lists_as_people_write_them(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("0 1\n1 3\n", r"\{2\}"),
+        ("4 2\n0 1\n1 3\n", r"\{2\}"),
         ("source,target\nn/a,1\n1,2\n", "line 2: 'n/a'"),
         ("source,target\n", "no edges"),
         ("0 1\n1\n1 2\n", "line 2"),
-        ("0 1 0.5\n1 2 0.2\n", "two columns"),
+        ("0 1 0.5\n1 2 heavy\n", "line 2: 'heavy' is not a weight"),
         ("a b\nc d\nd e\n", r"\{a, b\}"),
     ],
 )

@@ -33,9 +33,13 @@ class Delimited:
             raise InputError(f"{what} {self.name} is empty")
         self.delimiter = _sniff(sample[len(sample) // 2 :][:-1] or sample[-1:])
 
+    def raw_lines(self) -> Iterator[str]:
+        """Every line of the file."""
+        return read_lines(self._path, self._what)
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each row's text, with the number of its first line. A quoted cell may span lines."""
-        numbered, started = enumerate(read_lines(self._path, self._what), 1), False
+        numbered, started = enumerate(self.raw_lines(), 1), False
         for number, line in numbered:
             if line[:1] in _BLANK and not line.strip(_BLANK):
                 continue

@@ -14,6 +14,7 @@ from mpidec.graphs.weights import WEIGHTS, laplacian_ends
 
 #: How far an entry of a given W may be off, which allows for rounding to five decimals.
 _ROUNDING = 1e-5
+_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".edges", ".edgelist", ".adjlist", ".npy", ".mtx", ".graphml", ".gml")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def mixing_matrix(
 def mixing(graph: Any = None, weights: Any = None, agents: int | None = None, *, fit: bool = True) -> Mixing:
     """The mixing that a user describes.
 
-    ``graph`` is a networkx graph, a name or an edge list file; by default a ring. ``weights`` is a rule,
+    ``graph`` is a networkx graph, a name or a graph file; by default a ring. ``weights`` is a rule,
     a matrix or a matrix file. A graph or matrix that has a size must have ``agents`` nodes, unless
     ``fit`` is false, which makes ``agents`` apply to named graphs alone.
     """
@@ -97,9 +98,9 @@ def mixing(graph: Any = None, weights: Any = None, agents: int | None = None, *,
         size = given.shape[0] if given is not None and not (fit and agents) else agents
         graph = GRAPHS.build(graph or "ring", size or 1)
     elif isinstance(graph, str | os.PathLike):
-        from mpidec.graphs.files import read_edge_list
+        from mpidec.graphs.files import read_graph
 
-        graph = read_edge_list(graph)
+        graph = read_graph(os.fspath(graph))
     n, edges = _connected_edges(graph)
     if fit and agents not in (None, n):
         raise InputError(f"the graph has {n} nodes, but there are {agents} agents")
@@ -121,7 +122,7 @@ def _is_part(text: Any, catalogue: Any) -> bool:
         return True
     if os.path.exists(os.path.expanduser(text)) or os.sep in text.partition(":")[0]:
         return False
-    if text.lower().endswith((".txt", ".csv", ".tsv", ".edges", ".edgelist", ".npy", ".dat")):
+    if text.lower().endswith(_FILE_SUFFIXES):
         return False
     catalogue.find(text.partition(":")[0].strip())
     return True
@@ -159,7 +160,7 @@ def _given_matrix(weights: Any) -> Any:
     if isinstance(weights, str | os.PathLike):
         from mpidec.graphs.files import read_matrix
 
-        weights = read_matrix(weights)
+        weights = read_matrix(os.fspath(weights))
     shape = np.shape(weights)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise InputError(f"W must be a square matrix, not of shape {shape}")
