@@ -13,7 +13,7 @@ import numpy as np
 
 import mpidec as md
 from mpidec.cluster.launcher import Launcher
-from mpidec.threads import THREAD_VARIABLES
+from mpidec.support.threads import THREAD_VARIABLES
 from mpidec.transport.library import launched_rank
 
 ROOT = Path(__file__).parent.parent

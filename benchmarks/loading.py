@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
 from benchmarks.common import on_ranks
+from mpidec.agents import Placement
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
-from mpidec.network import Placement
 from mpidec.transport.session import connect
 
 

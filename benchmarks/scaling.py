@@ -11,12 +11,12 @@ import numpy as np
 
 import mpidec as md
 from benchmarks.common import Noise, best_of, noise_run, on_ranks, report, run
+from mpidec.agents import Network, Placement
 from mpidec.algorithms import ALGORITHMS
 from mpidec.cluster.launcher import MPIDEC
 from mpidec.codecs import CODECS
-from mpidec.limits import host_memory
-from mpidec.network import Network, Placement
 from mpidec.record.checkpoint import Checkpointer
+from mpidec.support.limits import host_memory
 from mpidec.transport.session import connect
 
 SIZES = [10, 3000, 300_000, 10**7]

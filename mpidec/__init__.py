@@ -12,27 +12,27 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from mpidec import codecs, graphs, objectives, sme  # noqa: F401
+    from mpidec.agents.state import State  # noqa: F401
     from mpidec.algorithms import *  # noqa: F403
-    from mpidec.driver import solve  # noqa: F401
-    from mpidec.errors import InputError  # noqa: F401
     from mpidec.graphs import mixing_matrix  # noqa: F401
     from mpidec.jobs.run import run  # noqa: F401
     from mpidec.kernels import combine  # noqa: F401
     from mpidec.objectives import *  # noqa: F403
     from mpidec.record.result import Result, load  # noqa: F401
-    from mpidec.state import State  # noqa: F401
+    from mpidec.runner import solve  # noqa: F401
+    from mpidec.support.errors import InputError  # noqa: F401
     from mpidec.transport.departure import rank  # noqa: F401
 
 _MODULES = {
     "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
-    "driver": "solve",
-    "errors": "InputError",
+    "runner": "solve",
+    "support.errors": "InputError",
     "graphs": "mixing_matrix",
     "jobs.run": "run",
     "kernels": "combine",
     "objectives": "Smooth LeastSquares Logistic Softmax L1 ElasticNet Box NonNegative Prox",
     "record.result": "Result load",
-    "state": "State",
+    "agents.state": "State",
     "transport.departure": "rank",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

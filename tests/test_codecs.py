@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support import TESTS
 
-from mpidec import keys
 from mpidec.codecs import CODECS, QSGD, RandK, Round, Sign, Ternary, TopK
 from mpidec.codecs.base import FRAME, compress
-from mpidec.errors import CorruptMessageError, InputError
+from mpidec.support import keys
+from mpidec.support.errors import CorruptMessageError, InputError
 
 UNBIASED = [
     "ternary",

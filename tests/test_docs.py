@@ -11,8 +11,8 @@ import pytest
 from support import ROOT, cli, finish, start
 
 import mpidec as md
-import mpidec.driver.api
 import mpidec.jobs.run
+import mpidec.runner.api
 import mpidec.sme.equations
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,7 +55,7 @@ def test_the_byte_cuts_are_those_of_real_runs():
     assert claims == [(measured[dimension], dimension) for _, dimension in claims]
 
 
-@pytest.mark.parametrize("module", [mpidec.driver.api, mpidec.jobs.run, mpidec.sme.equations])
+@pytest.mark.parametrize("module", [mpidec.runner.api, mpidec.jobs.run, mpidec.sme.equations])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed

@@ -9,8 +9,8 @@ import pytest
 import scipy.io
 
 import mpidec as md
-from mpidec import limits
 from mpidec.graphs import files, mixing
+from mpidec.support import limits
 
 #: No renumbering maps this graph to itself.
 EDGES = [[0, 1], [1, 2], [1, 3], [2, 3], [3, 4], [4, 5]]

@@ -16,11 +16,11 @@ from scipy import sparse
 from support import error
 
 import mpidec as md
+from mpidec.agents import Placement
 from mpidec.data import table as table_module
 from mpidec.data.sources import open_table
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
-from mpidec.network import Placement
 from mpidec.transport.base import Transport
 
 X = np.array([[1.5, 0, -2], [0, 0, 0], [3, 4.25, 0], [0, -1, 1000], [2, 2, 2], [0.5, 0, 7]])

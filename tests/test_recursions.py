@@ -8,7 +8,7 @@ import pytest
 from support import Quadratics, error
 
 import mpidec as md
-from mpidec import keys
+from mpidec.support import keys
 
 N, D, ROUNDS = 6, 9, 25
 PROBLEM = Quadratics(N, D)

@@ -17,8 +17,8 @@ from support import TESTS, Quadratics, assert_same_run, centres
 
 import mpidec as md
 from mpidec.algorithms import ALGORITHMS
-from mpidec.errors import WriteError
 from mpidec.record.summary import report, summarize
+from mpidec.support.errors import WriteError
 
 PROBLEM = Quadratics(4, 300, rows=20)
 SMOOTH = md.Smooth(np.sum, lambda x: x, L=1)

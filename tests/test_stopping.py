@@ -210,5 +210,5 @@ def test_objective_and_stationarity_belong_to_one_point(name, d):
 
 @pytest.mark.parametrize("name", ["nids", "lead", "dore"])
 def test_a_well_conditioned_run_sends_no_vector_to_learn_that_it_is_near(name, monkeypatch):
-    monkeypatch.setattr("mpidec.driver.distance._Newton", None)
+    monkeypatch.setattr("mpidec.runner.distance._Newton", None)
     assert md.solve(centres(5000, np.geomspace(0.1, 1, 5000)), np.zeros(5000), name, agents=4).status == "converged"

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import mpidec as md
-from mpidec import spec, units
 from mpidec.algorithms import ALGORITHMS
 from mpidec.cluster import hostfile, slurm
 from mpidec.codecs import CODECS
 from mpidec.graphs import mixing
 from mpidec.jobs.options import Job, read_job
+from mpidec.support import spec, units
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from mpidec.algorithms.master_worker.diana import DIANA, EF21
 from mpidec.algorithms.master_worker.dore import DORE
 from mpidec.algorithms.master_worker.dsgd import DSGD, QSGD
 from mpidec.algorithms.master_worker.error_feedback import DoubleSqueeze, MemSGD
-from mpidec.spec import Catalogue
+from mpidec.support.spec import Catalogue
 
 ALGORITHMS = Catalogue(
     "algorithm",

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.schedules import SCHEDULES
 from mpidec.codecs import CODECS
 from mpidec.codecs.base import is_unbiased, require_codec
-from mpidec.eigen import significant
-from mpidec.errors import InputError, require_number
-from mpidec.network import Functions, Network
-from mpidec.state import State
+from mpidec.support.eigen import significant
+from mpidec.support.errors import InputError, require_number
 
 
 class Algorithm(Protocol):

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from mpidec.errors import require_integer, require_number
-from mpidec.spec import Catalogue
+from mpidec.support.errors import require_integer, require_number
+from mpidec.support.spec import Catalogue
 
 
 @dataclass(frozen=True)

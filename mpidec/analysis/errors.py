@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.errors import InputError
 from mpidec.record.result import Result, opened
+from mpidec.support.errors import InputError
 
 #: The options that fix the problem being solved.
 _PROBLEM = ("problem", "regularizer", "data", "label", "dtype")

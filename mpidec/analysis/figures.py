@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from mpidec.errors import InputError
 from mpidec.record.result import Result
+from mpidec.support.errors import InputError
 
 if TYPE_CHECKING:
     from mpidec.graphs import Mixing

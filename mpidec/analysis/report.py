@@ -15,11 +15,11 @@ import numpy as np
 
 from mpidec.analysis import figures
 from mpidec.analysis.study import Run, Study
-from mpidec.errors import InputError
-from mpidec.files import read_lines, replacing
 from mpidec.record.result import Result, load
 from mpidec.record.summary import busiest_rank_bytes, working_seconds
-from mpidec.units import format_bytes, format_rate, format_seconds
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines, replacing
+from mpidec.support.units import format_bytes, format_rate, format_seconds
 
 _COSTS = {"rounds": "round", "bytes": "edge_bytes", "seconds": "seconds"}
 #: What a compressed method and the uncompressed one that it is measured against have in common.

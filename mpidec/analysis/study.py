@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpidec import limits
 from mpidec.algorithms import ALGORITHMS, DSGD
 from mpidec.codecs import CODECS
-from mpidec.errors import InputError, require_number
 from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
 from mpidec.jobs.own_code import source_digests
 from mpidec.jobs.problems import LinearProblem
 from mpidec.jobs.run import build_algorithm, build_problem
 from mpidec.record.result import opened
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_number
 
 _TARGET, _ROUNDS, _AGENTS = 1e-6, 10_000, 4
 #: Options that do not change a run's result.

@@ -5,9 +5,9 @@ import json
 import sys
 import warnings
 
-from mpidec import supervision
-from mpidec.errors import InputError, WriteError
-from mpidec.signals import Signals
+from mpidec.support import supervision
+from mpidec.support.errors import InputError, WriteError
+from mpidec.support.signals import Signals
 from mpidec.transport import departure, library
 
 

@@ -9,7 +9,7 @@ import typer
 
 from mpidec.cli.flags import job_flags
 from mpidec.cli.tables import print_table
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 from mpidec.transport import library
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import Any
 from mpidec import __version__
 from mpidec.cli.flags import job_flags
 from mpidec.cli.start import starts_ranks
-from mpidec.errors import InputError
 from mpidec.jobs.options import Job
-from mpidec.threads import blas_threads, usable_cores
+from mpidec.support.errors import InputError
+from mpidec.support.threads import blas_threads, usable_cores
+from mpidec.support.units import format_rate, format_seconds
 from mpidec.transport import library
-from mpidec.units import format_rate, format_seconds
 
 #: Rank 0 is measured against this many ranks at most, each on another host where there are that many.
 _PEERS = 16

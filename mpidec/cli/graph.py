@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpidec import limits
 from mpidec.cli.tables import print_table
+from mpidec.support import limits
 
 if TYPE_CHECKING:
     from mpidec.graphs import Mixing

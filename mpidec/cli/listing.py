@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mpidec.spec import choose
+from mpidec.support.spec import choose
 
 
 def list_parts(

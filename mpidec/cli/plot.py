@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from mpidec.cli.show import load_all
-from mpidec.errors import InputError
-from mpidec.spec import choose
+from mpidec.support.errors import InputError
+from mpidec.support.spec import choose
 
 
 def plot(

@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from mpidec.driver.settings import Progress
-from mpidec.units import format_seconds
+from mpidec.runner.settings import Progress
+from mpidec.support.units import format_seconds
 
 Show = Callable[[Progress], None]
 

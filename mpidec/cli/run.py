@@ -8,10 +8,10 @@ import typer
 
 from mpidec.cli.flags import job_flags
 from mpidec.cli.start import start
-from mpidec.errors import InputError
 from mpidec.jobs.options import Job, read_job
 from mpidec.jobs.own_code import PARTS, imports_of
-from mpidec.signals import Signals
+from mpidec.support.errors import InputError
+from mpidec.support.signals import Signals
 
 #: Options that belong to one start of a run, which a resumed run does not inherit.
 _PER_START = ("n", "hostfile", "force", "time_limit", "quiet")

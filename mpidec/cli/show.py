@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 if TYPE_CHECKING:
     from mpidec.record.result import Result

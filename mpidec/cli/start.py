@@ -5,9 +5,9 @@ import gc
 import signal
 import time
 
-from mpidec.errors import InputError
 from mpidec.jobs.options import Job
-from mpidec.signals import Signals
+from mpidec.support.errors import InputError
+from mpidec.support.signals import Signals
 from mpidec.transport import library
 
 DIVERGED = 3

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from mpidec.cli.flags import job_flags
-from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import Job, read_job, read_toml
+from mpidec.support.errors import InputError, require_integer
 
 
 @job_flags(without=("hostfile",))
@@ -50,9 +50,9 @@ def submit(
 def _checked(job: Job) -> Job:
     """Refuse now what would otherwise fail after the wait in the queue."""
     from mpidec.data.sources import is_builtin, is_pattern
-    from mpidec.driver.settings import Settings
     from mpidec.jobs.run import build_algorithm, build_problem, unused_name
     from mpidec.record.file import require_writable
+    from mpidec.runner.settings import Settings
 
     if job.n is None or job.hostfile:
         raise InputError("give the number of ranks with -n, and no hostfile: SLURM chooses the hosts")

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from mpidec import limits
-from mpidec.errors import InputError
-from mpidec.files import read_lines
+from mpidec.support import limits
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines
 
 _HOST = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
 _LINE = re.compile(

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mpidec import limits, supervision
 from mpidec.cluster.hostfile import assign, read_hostfile
 from mpidec.cluster.supervisor import supervise
-from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import AS_RANK, Job
-from mpidec.threads import THREAD_VARIABLES, thread_settings, usable_cores
+from mpidec.support import limits, supervision
+from mpidec.support.errors import InputError, require_integer
+from mpidec.support.threads import THREAD_VARIABLES, thread_settings, usable_cores
 from mpidec.transport import library
 
 #: How a rank starts the command. -P keeps files in the current folder from shadowing libraries.

@@ -9,10 +9,10 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mpidec import units
 from mpidec.cluster.launcher import MPIDEC, is_open_mpi
-from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import Job
+from mpidec.support import units
+from mpidec.support.errors import InputError, require_integer
 
 _BODY = """
 # After a requeue, go on from the last checkpoint. With --force, the file may still be the one to be replaced.

@@ -13,8 +13,8 @@ import uuid
 from pathlib import Path
 from typing import IO
 
-from mpidec import supervision
-from mpidec.signals import STOPPING
+from mpidec.support import supervision
+from mpidec.support.signals import STOPPING
 
 _PR_SET_PDEATHSIG = 1
 #: What Open MPI adds after bad input, divergence or a signal, which mpidec has just explained.

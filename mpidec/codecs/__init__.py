@@ -3,7 +3,7 @@
 from mpidec.codecs.base import Codec, Identity
 from mpidec.codecs.quantizers import QSGD, Round, Sign, Ternary
 from mpidec.codecs.sparsifiers import RandK, TopK
-from mpidec.spec import Catalogue
+from mpidec.support.spec import Catalogue
 
 CODECS = Catalogue(
     "compressor",

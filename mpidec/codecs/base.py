@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpidec.errors import CorruptMessageError, InputError
+from mpidec.support.errors import CorruptMessageError, InputError
 
 #: Long vectors are handled this many coordinates at a time, so that scratch space stays in cache.
 FRAME = 2**17

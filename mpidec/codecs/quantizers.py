@@ -8,10 +8,10 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpidec import keys
 from mpidec.codecs import blocks, symbols
 from mpidec.codecs.base import FRAME, decodable, encodable, gaussian_sample, require_length
-from mpidec.errors import CorruptMessageError, NonFiniteError, require_integer, require_number
+from mpidec.support import keys
+from mpidec.support.errors import CorruptMessageError, NonFiniteError, require_integer, require_number
 
 
 class _Quantizer:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpidec import keys
 from mpidec.codecs import bits
 from mpidec.codecs.base import decodable, encodable, require_length
-from mpidec.errors import CorruptMessageError, InputError, NonFiniteError, require_integer, require_number
 from mpidec.kernels import kernel, random_bits
+from mpidec.support import keys
+from mpidec.support.errors import CorruptMessageError, InputError, NonFiniteError, require_integer, require_number
 
 _SAMPLE = 2**14
 

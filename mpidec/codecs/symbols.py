@@ -13,8 +13,8 @@ import zstandard
 
 from mpidec.codecs import bits
 from mpidec.codecs.base import FRAME
-from mpidec.errors import CorruptMessageError
 from mpidec.kernels import kernel, lean_kernel
+from mpidec.support.errors import CorruptMessageError
 
 #: The first byte of a frame. Values below these are the gap form, and hold its two Rice parameters.
 PACKED, ZSTANDARD = 254, 255

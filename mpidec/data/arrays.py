@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
 from mpidec.data.table import BATCH_BYTES, Shard, Table, parse_labels
-from mpidec.errors import InputError
+from mpidec.support import limits
+from mpidec.support.errors import InputError
 
 #: What ``scipy.sparse.save_npz`` writes, and the arrays of a CSR matrix.
 _SPARSE_KEYS = {"data", "format", "shape"}, {"data", "indices", "indptr", "shape"}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
 from mpidec.data.arrays import ArrayTable
 from mpidec.data.table import Shard, Table
-from mpidec.errors import require_integer, require_number
-from mpidec.spec import Catalogue
+from mpidec.support import limits
+from mpidec.support.errors import require_integer, require_number
+from mpidec.support.spec import Catalogue
 
 
 class Synthetic(Table):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mpidec.errors import InputError
-from mpidec.files import read_lines
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines
 
 _DELIMITERS = "\t;|, "
 _BLANK = _DELIMITERS + '"\n\xa0\x1a'

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mpidec import limits
-from mpidec.errors import InputError
+from mpidec.support import limits
+from mpidec.support.errors import InputError
 
 _CHUNK_ROWS = 4096
 #: Files with one ``prefix``, such as ``emnist-letters-``, are one set. CIFAR-10's have none.

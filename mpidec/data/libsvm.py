@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
 from mpidec.data.table import Shard, Table, is_number, parse_labels, pick_lines
-from mpidec.errors import InputError
-from mpidec.files import read_lines
+from mpidec.support import limits
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines
 
 _ROW = re.compile(r"\s*[^\s,;]+\s+(qid|\d+):")
 

@@ -14,8 +14,8 @@ from mpidec.data.builtin import DATA_SETS
 from mpidec.data.libsvm import LibsvmTable, looks_like_libsvm
 from mpidec.data.spreadsheet import SpreadsheetTable
 from mpidec.data.table import Table
-from mpidec.errors import InputError
-from mpidec.files import read_lines, require_file
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines, require_file
 
 SPLITS = ("contiguous", "shuffled", "label")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpidec.data.dialect import Delimited, trimmed
 from mpidec.data.table import MISSING, Shard, Table, is_number, parse_labels, pick_lines
-from mpidec.errors import InputError, unknown
+from mpidec.support.errors import InputError, unknown
 
 _HEAD_ROWS = 30
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")

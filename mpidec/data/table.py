@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
-from mpidec.errors import InputError
+from mpidec.support import limits
+from mpidec.support.errors import InputError
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?"))
 

@@ -9,10 +9,10 @@ from decimal import Decimal
 
 import networkx as nx
 
-from mpidec import limits
 from mpidec.data.dialect import Delimited
 from mpidec.data.table import is_number
-from mpidec.errors import InputError
+from mpidec.support import limits
+from mpidec.support.errors import InputError
 
 #: A line's number, and its cells.
 Row = tuple[int, list[str]]

@@ -10,11 +10,11 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 
-from mpidec import limits
 from mpidec.data.table import is_number
-from mpidec.errors import InputError
-from mpidec.files import read_lines, require_file
 from mpidec.graphs.edge_lists import FIRST_ROWS, GraphText, Row, is_whole, named_columns, read_edge_list, require_size
+from mpidec.support import limits
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines, require_file
 
 #: Text that networkx reads: how it starts, how each of its nodes and edges starts, and the reader.
 _MARKUP: list[tuple[str, str, str, Callable[[str], nx.Graph]]] = [

@@ -7,10 +7,10 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from mpidec import limits
-from mpidec.errors import InputError, require_integer, require_number
 from mpidec.graphs.topologies import GRAPHS
 from mpidec.graphs.weights import WEIGHTS, laplacian_ends
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_integer, require_number
 
 #: How far an entry of a given W may be off, which allows for rounding to five decimals.
 _ROUNDING = 1e-5

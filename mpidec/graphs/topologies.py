@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import networkx as nx
 
-from mpidec import limits
-from mpidec.errors import InputError, require_integer, require_number
-from mpidec.spec import Catalogue
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_integer, require_number
+from mpidec.support.spec import Catalogue
 
 _DRAWS = 100
 

@@ -5,10 +5,10 @@ A rule takes the number of agents and the (k, 2) edges, and returns the k weight
 
 import numpy as np
 
-from mpidec import limits
-from mpidec.eigen import extreme_eigenvalues, significant
-from mpidec.errors import InputError
-from mpidec.spec import Catalogue
+from mpidec.support import limits
+from mpidec.support.eigen import extreme_eigenvalues, significant
+from mpidec.support.errors import InputError
+from mpidec.support.spec import Catalogue
 
 _DENSE_AGENTS = 500
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpidec.errors import InputError
-from mpidec.files import read_lines
-from mpidec.spec import choose, unparse
+from mpidec.support.errors import InputError
+from mpidec.support.files import read_lines
+from mpidec.support.spec import choose, unparse
 
 #: What a launched rank gets in place of a verb.
 AS_RANK = "run-as-rank"

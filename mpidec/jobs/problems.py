@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mpidec import limits
+from mpidec.agents import Placement
 from mpidec.data.table import Shard
-from mpidec.driver.prepare import Task, require_room
-from mpidec.errors import InputError, require_number
-from mpidec.jobs.networks import MLP, LeNet, ResNet18, UsersNetwork
+from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersNetwork
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import Shards, load_shards, show_label
-from mpidec.network import Placement
 from mpidec.objectives import REGULARIZERS, LeastSquares, Logistic, Softmax
 from mpidec.objectives.regularizers import Penalty
 from mpidec.record.meter import Metrics
-from mpidec.spec import Catalogue
+from mpidec.runner.prepare import Task, require_room
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_number
+from mpidec.support.spec import Catalogue
 from mpidec.transport.base import Transport
 
 #: Columns whose curvatures differ by more than this get a note.

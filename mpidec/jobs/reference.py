@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.driver.distance import measure_distance
-from mpidec.driver.prepare import Task
-from mpidec.errors import InputError
-from mpidec.network import Functions, Network, Placement
+from mpidec.agents import Functions, Network, Placement
 from mpidec.objectives.regularizers import apply_prox
+from mpidec.runner.distance import measure_distance
+from mpidec.runner.prepare import Task
+from mpidec.support.errors import InputError
 from mpidec.transport.base import Transport
 
 _STEPS = 50_000

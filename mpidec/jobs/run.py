@@ -12,16 +12,16 @@ import numpy as np
 from mpidec.algorithms import ALGORITHMS
 from mpidec.algorithms.schedules import SCHEDULES
 from mpidec.codecs import CODECS, Identity
-from mpidec.driver.api import drive
-from mpidec.driver.prepare import Task, lay_out
-from mpidec.driver.settings import ROUNDS, Progress, Settings
-from mpidec.errors import InputError, require_integer
 from mpidec.jobs.options import Job
 from mpidec.jobs.problems import PROBLEMS
 from mpidec.jobs.reference import reference_solution
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.result import Result
-from mpidec.spec import choose, parse, unparse
+from mpidec.runner.api import drive
+from mpidec.runner.prepare import Task, lay_out
+from mpidec.runner.settings import ROUNDS, Progress, Settings
+from mpidec.support.errors import InputError, require_integer
+from mpidec.support.spec import choose, parse, unparse
 from mpidec.transport.base import Transport
 from mpidec.transport.session import connect
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
+from mpidec.agents import Placement
 from mpidec.data import sources
 from mpidec.data.table import Shard, Table
-from mpidec.errors import InputError
 from mpidec.jobs.options import Job
-from mpidec.network import Placement
-from mpidec.spec import choose
+from mpidec.support import limits
+from mpidec.support.errors import InputError
+from mpidec.support.spec import choose
 from mpidec.transport.base import Transport
 
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpidec.eigen import extreme_eigenvalues, significant
-from mpidec.errors import InputError, require_integer, require_number
 from mpidec.kernels import kernel, random_bits, reordering_kernel
-from mpidec.threads import on_spare_cores
+from mpidec.support.eigen import extreme_eigenvalues, significant
+from mpidec.support.errors import InputError, require_integer, require_number
+from mpidec.support.threads import on_spare_cores
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

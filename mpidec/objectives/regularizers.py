@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mpidec.errors import InputError, require_number
 from mpidec.kernels import kernel, reordering_kernel
-from mpidec.spec import Catalogue
+from mpidec.support.errors import InputError, require_number
+from mpidec.support.spec import Catalogue
 
 
 class Regularizer(Protocol):

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mpidec.errors import InputError, require_number
+from mpidec.support.errors import InputError, require_number
 
 
 class Objective(Protocol):

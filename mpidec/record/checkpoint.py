@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import h5py
 import numpy as np
 
-from mpidec.errors import InputError
-from mpidec.network import Network
-from mpidec.network.network import Kept
+from mpidec.agents import Network
+from mpidec.agents.network import Kept
+from mpidec.agents.state import State
 from mpidec.record.result import checksum
 from mpidec.record.undeclared import Copies, Undeclared, read_copies, write_copies
-from mpidec.state import State
+from mpidec.support.errors import InputError
 
 #: The entries that rank 0 handles in one collective.
 _WAVE = 2**22

@@ -14,10 +14,10 @@ from typing import Any
 
 import h5py
 
-from mpidec.errors import InputError, WriteError
-from mpidec.files import replacing
 from mpidec.record.result import opened
 from mpidec.record.writer import Heartbeat, signature
+from mpidec.support.errors import InputError, WriteError
+from mpidec.support.files import replacing
 
 
 class _Shielded(io.FileIO):

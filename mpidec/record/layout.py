@@ -2,7 +2,7 @@
 
 import re
 
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 FORMAT_VERSION = 1
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mpidec.network import Functions
-from mpidec.network.ports import MASTER
+from mpidec.agents import Functions
+from mpidec.agents.ports import MASTER
 from mpidec.record.layout import PURPOSES, TIMES
 
 Tables = dict[str, np.ndarray]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpidec.errors import InputError
-from mpidec.network import Functions
+from mpidec.agents import Functions
+from mpidec.agents.state import State
 from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.regularizers import apply_prox
 from mpidec.record import sketch
 from mpidec.record.layout import metric_name
 from mpidec.record.sketch import squared_distance
-from mpidec.state import State
+from mpidec.support.errors import InputError
 
 Metrics = Callable[[int, np.ndarray], Mapping[str, float]]
 

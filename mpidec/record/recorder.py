@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from mpidec import __version__
-from mpidec.errors import InputError, WriteError
-from mpidec.network import Functions
+from mpidec.agents import Functions
+from mpidec.agents.state import State
 from mpidec.record import checkpoint
 from mpidec.record.file import ResultFile, remove_leftovers
 from mpidec.record.layout import DIAGNOSTICS
 from mpidec.record.ledger import Ledger, Tables
 from mpidec.record.result import Result, opened, read_attributes, read_datasets, read_tables, write_contents
 from mpidec.record.writer import live_writer
-from mpidec.state import State
-from mpidec.threads import blas_threads
+from mpidec.support.errors import InputError, WriteError
+from mpidec.support.threads import blas_threads
 from mpidec.transport import library
 from mpidec.transport.base import Transport
 

@@ -11,9 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpidec.errors import InputError
-from mpidec.files import require_file
 from mpidec.record.layout import DATASETS, FORMAT_VERSION
+from mpidec.support.errors import InputError
+from mpidec.support.files import require_file
 
 GROUPS = ("history", "traffic", "edges", "ranks", "bookkeeping")
 JSON_ATTRIBUTES = ("config", "versions")

@@ -7,8 +7,8 @@ import numpy as np
 
 from mpidec.record.layout import HISTORY, PURPOSES, TIMES
 from mpidec.record.result import Result
-from mpidec.spec import unparse
-from mpidec.units import format_bytes, format_rate, format_seconds
+from mpidec.support.spec import unparse
+from mpidec.support.units import format_bytes, format_rate, format_seconds
 
 #: A cautious figure for a copy between two ranks of one host, in bit/s.
 _SHARED_MEMORY = 40e9

@@ -9,10 +9,10 @@ from typing import TypeGuard
 import h5py
 import numpy as np
 
-from mpidec.errors import InputError
-from mpidec.network import Network
+from mpidec.agents import Network
+from mpidec.agents.state import State, walk
 from mpidec.record.result import checksum
-from mpidec.state import State, walk
+from mpidec.support.errors import InputError
 
 #: By name, each rank's copy of an array, or None where a rank has none.
 Copies = dict[str, list[np.ndarray | None]]

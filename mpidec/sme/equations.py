@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.errors import InputError, require_integer, require_number
+from mpidec.support.errors import InputError, require_integer, require_number
 
 
 def as_matrix(name: str, value: Any, d: int) -> np.ndarray:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from mpidec import keys
 from mpidec.algorithms import ALGORITHMS, DIANA, DORE, DSGD, QSGD
 from mpidec.codecs.base import compress, is_unbiased, shrinkage
-from mpidec.errors import InputError, require_integer, require_number
 from mpidec.jobs.reference import minimise
 from mpidec.sme.equations import as_matrix, square_root
+from mpidec.support import keys
+from mpidec.support.errors import InputError, require_integer, require_number
 
 #: The model holds a d-by-d matrix for each worker.
 _LARGEST_DIMENSION = 4000

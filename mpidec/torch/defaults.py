@@ -6,7 +6,7 @@ from typing import Any
 
 from mpidec.algorithms import APAPC, DIANA, DORE
 from mpidec.codecs.base import FRAME, is_unbiased
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 #: A mini-batch gradient is mostly noise, so the memory h should average over many rounds.
 _ALPHA = 0.1

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from mpidec.agents import Functions
+from mpidec.agents.state import State, settle
 from mpidec.kernels import combine
-from mpidec.network import Functions
-from mpidec.state import State, settle
 from mpidec.torch import flat
 
 

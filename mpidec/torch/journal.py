@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.driver.judge import usual_gap
-from mpidec.driver.loop import checkpoint_interval
-from mpidec.network import Functions
+from mpidec.agents import Functions
+from mpidec.agents.state import State
 from mpidec.record.layout import metric_name
 from mpidec.record.recorder import Recorder
-from mpidec.state import State
+from mpidec.runner.judge import usual_gap
+from mpidec.runner.loop import checkpoint_interval
 
 
 class Journal:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from mpidec.errors import InputError
 from mpidec.kernels import combine
+from mpidec.support.errors import InputError
 from mpidec.torch import flat
 
 #: Records take the training loss and gradient on this many of an agent's rows, not on all.

@@ -14,14 +14,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from mpidec.agents import Functions, Network, Placement
 from mpidec.algorithms import ALGORITHMS, DORE, GradientTracking
-from mpidec.driver.prepare import base_config, configure, describe, lay_out, require_agreement
-from mpidec.driver.rehearsal import rehearse
-from mpidec.errors import InputError
-from mpidec.network import Functions, Network, Placement
 from mpidec.record.checkpoint import variables
 from mpidec.record.file import require_writable
-from mpidec.spec import unparse
+from mpidec.runner.prepare import base_config, configure, describe, lay_out, require_agreement
+from mpidec.runner.rehearsal import rehearse
+from mpidec.support.errors import InputError
+from mpidec.support.spec import unparse
 from mpidec.torch import flat
 from mpidec.torch.defaults import for_networks
 from mpidec.torch.exchange import GradientExchange, ModelExchange, StatisticsBroadcast

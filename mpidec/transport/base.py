@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.errors import InputError, WriteError
+from mpidec.support.errors import InputError, WriteError
 
 
 @dataclass(slots=True)

@@ -17,8 +17,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
-from mpidec import supervision
-from mpidec.errors import InputError
+from mpidec.support import supervision
+from mpidec.support.errors import InputError
 from mpidec.transport import board, library
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Request

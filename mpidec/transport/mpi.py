@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.threads import machine_id, usable_cores
+from mpidec.support.threads import machine_id, usable_cores
 from mpidec.transport import departure, library
 from mpidec.transport.base import Messages, Transport
 from mpidec.transport.tcp import TcpWitness

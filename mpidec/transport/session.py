@@ -5,9 +5,9 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from mpidec import units
-from mpidec.errors import InputError, require_number
-from mpidec.threads import capped_threads
+from mpidec.support import units
+from mpidec.support.errors import InputError, require_number
+from mpidec.support.threads import capped_threads
 from mpidec.transport import departure, library
 from mpidec.transport.base import Transport
 

@@ -13,8 +13,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from mpidec.support.units import format_seconds
 from mpidec.transport import departure, library
-from mpidec.units import format_seconds
 
 if TYPE_CHECKING:
     from mpidec.transport.mpi import MpiTransport

@@ -6,7 +6,7 @@ from support import centres
 
 import mpidec as md
 from mpidec.record.summary import report, summarize
-from mpidec.threads import THREAD_VARIABLES, usable_cores
+from mpidec.support.threads import THREAD_VARIABLES, usable_cores
 
 pytestmark = pytest.mark.mpi
 

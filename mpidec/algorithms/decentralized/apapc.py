@@ -2,11 +2,11 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.base import Method
-from mpidec.errors import InputError
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
+from mpidec.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
 
+from mpidec.agents import Functions, Network
 from mpidec.algorithms.base import Method
-from mpidec.errors import InputError, require_number
-from mpidec.network import Functions, Network
+from mpidec.support.errors import InputError, require_number
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.decentralized.base import Decentralized
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
 
 
 @dataclass(frozen=True)

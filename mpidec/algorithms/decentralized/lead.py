@@ -2,13 +2,13 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.base import Method
 from mpidec.algorithms.decentralized.base import compressed_gossip
 from mpidec.codecs import QSGD
 from mpidec.codecs.base import shrinkage
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
 
 
 @dataclass(frozen=True)

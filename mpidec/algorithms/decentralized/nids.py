@@ -3,12 +3,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.decentralized.base import Decentralized
-from mpidec.errors import InputError
 from mpidec.graphs.weights import laplacian_ends
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
+from mpidec.support.errors import InputError
 
 
 @dataclass(frozen=True)

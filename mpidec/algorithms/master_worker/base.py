@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.ports import cut
+from mpidec.agents.state import State
 from mpidec.algorithms.base import Method
 from mpidec.codecs import Identity
-from mpidec.errors import InputError
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.network.ports import cut
-from mpidec.spec import choose
-from mpidec.state import State
+from mpidec.support.errors import InputError
+from mpidec.support.spec import choose
 
 
 @dataclass(frozen=True)

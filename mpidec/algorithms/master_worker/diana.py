@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.master_worker.base import MasterWorker
 from mpidec.codecs import Ternary, TopK
 from mpidec.codecs.base import contraction, shrinkage
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
 
 
 @dataclass(frozen=True)

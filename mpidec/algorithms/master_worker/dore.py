@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.master_worker.diana import Residual
 from mpidec.codecs import TopK
 from mpidec.codecs.base import contraction, is_unbiased, shrinkage
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
 
 #: The known mu is often far below the true one, and too much momentum is slow.
 _MOST_MOMENTUM = 0.9

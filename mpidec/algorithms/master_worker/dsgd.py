@@ -1,11 +1,11 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+from mpidec.agents import Functions, Network
 from mpidec.algorithms.master_worker.base import MasterWorker
 from mpidec.codecs import Identity, Ternary
 from mpidec.codecs.base import shrinkage
-from mpidec.errors import InputError
-from mpidec.network import Functions, Network
+from mpidec.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpidec.agents import Functions, Network
+from mpidec.agents.state import State
 from mpidec.algorithms.master_worker.base import MasterWorker
 from mpidec.codecs import Ternary
 from mpidec.codecs.base import contraction, shrinkage
 from mpidec.kernels import combine
-from mpidec.network import Functions, Network
-from mpidec.state import State
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mpidec import units
-from mpidec.errors import InputError, require_integer, require_number
+from mpidec.support import units
+from mpidec.support.errors import InputError, require_integer, require_number
 from mpidec.transport.base import Transport
 
 ROUNDS = 100_000

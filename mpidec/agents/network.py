@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpidec.agents.gossip import Gossip, Neighbourhood
+from mpidec.agents.ports import Outbox
+from mpidec.agents.star import Broadcast, Upload
 from mpidec.codecs.base import Identity
-from mpidec.errors import InputError
+from mpidec.exchange.placement import Placement
 from mpidec.kernels import kernel
-from mpidec.network.gossip import Gossip, Neighbourhood
-from mpidec.network.placement import Placement
-from mpidec.network.ports import Outbox
-from mpidec.network.star import Broadcast, Upload
+from mpidec.support.errors import InputError
 from mpidec.transport.base import Transport
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpidec.agents.ports import Inbox, Outbox, cut
 from mpidec.codecs.base import FRAME, Identity
 from mpidec.kernels import lean_kernel, of_row
-from mpidec.network.ports import Inbox, Outbox, cut
 
 if TYPE_CHECKING:
+    from mpidec.agents.network import Network
     from mpidec.graphs import Mixing
-    from mpidec.network.network import Network
 
 #: An uncompressed vector is cut only to stay within MPI's 32-bit counts.
 _PLAIN_LENGTH = 2**26

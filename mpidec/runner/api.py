@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.driver.loop import Loop
-from mpidec.driver.prepare import DEFAULT_TOL, Task, prepare
-from mpidec.driver.settings import ROUNDS, Progress, Settings
-from mpidec.errors import InputError
 from mpidec.record.file import require_writable
 from mpidec.record.meter import Metrics
 from mpidec.record.recorder import Saved
 from mpidec.record.result import Result
-from mpidec.signals import Signals
+from mpidec.runner.loop import Loop
+from mpidec.runner.prepare import DEFAULT_TOL, Task, prepare
+from mpidec.runner.settings import ROUNDS, Progress, Settings
+from mpidec.support.errors import InputError
+from mpidec.support.signals import Signals
 from mpidec.transport.base import Transport
 from mpidec.transport.session import TIMEOUT, connect
 

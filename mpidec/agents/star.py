@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpidec.agents.ports import MASTER, Inbox, Outbox
 from mpidec.kernels import first_nonfinite_row
-from mpidec.network.ports import MASTER, Inbox, Outbox
 
 if TYPE_CHECKING:
-    from mpidec.network.network import Network
+    from mpidec.agents.network import Network
 
 
 class Upload:

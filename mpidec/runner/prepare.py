@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import limits
+from mpidec.agents import Functions, Network, Placement
+from mpidec.agents.state import State
 from mpidec.algorithms import ALGORITHMS, NIDS
 from mpidec.algorithms.schedules import SCHEDULES
 from mpidec.codecs import CODECS
-from mpidec.driver.rehearsal import rehearse
-from mpidec.driver.settings import Settings
-from mpidec.errors import InputError, require_integer
 from mpidec.graphs import WEIGHTS, Mixing, mixing
 from mpidec.kernels import first_nonfinite_row
-from mpidec.network import Functions, Network, Placement
 from mpidec.objectives import REGULARIZERS
 from mpidec.record.meter import Meter, Metrics
 from mpidec.record.recorder import Saved
-from mpidec.spec import parameters_of
-from mpidec.state import State
+from mpidec.runner.rehearsal import rehearse
+from mpidec.runner.settings import Settings
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_integer
+from mpidec.support.spec import parameters_of
 from mpidec.transport.base import Transport
 
 #: What must not change between a checkpoint and its continuation.

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
-from mpidec import limits
-from mpidec.errors import InputError, require_integer
+from mpidec.support import limits
+from mpidec.support.errors import InputError, require_integer
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpidec.driver.distance import Distance
-from mpidec.driver.judge import Judge
-from mpidec.driver.prepare import Prepared
-from mpidec.driver.settings import Settings
-from mpidec.network.ports import MASTER
+from mpidec.agents.ports import MASTER
 from mpidec.record import sketch
 from mpidec.record.meter import Reading
+from mpidec.runner.distance import Distance
+from mpidec.runner.judge import Judge
+from mpidec.runner.prepare import Prepared
+from mpidec.runner.settings import Settings
 
 
 class Verdict(NamedTuple):

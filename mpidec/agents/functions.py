@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mpidec import keys
-from mpidec.errors import InputError
+from mpidec.agents.curvature import Constants
+from mpidec.agents.network import Network
 from mpidec.kernels import combine
-from mpidec.network.constants import Constants
-from mpidec.network.network import Network
 from mpidec.objectives.regularizers import apply_prox
 from mpidec.objectives.smooth import Smooth
+from mpidec.support import keys
+from mpidec.support.errors import InputError
 
 
 class Functions:

@@ -7,8 +7,8 @@ placement, and after any interruption.
 import math
 from dataclasses import dataclass, field
 
-from mpidec.driver.distance import Distance
 from mpidec.record.meter import Reading
+from mpidec.runner.distance import Distance
 
 #: How many times the gradients must have grown since the start, and in the last half of the rounds, to mean
 #: divergence: at once, and at the round limit.

@@ -5,7 +5,7 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-from mpidec import supervision
+from mpidec.support import supervision
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mpidec.agents import Placement
 from mpidec.algorithms.schedules import Step
 from mpidec.data.images import ImageSet
 from mpidec.data.sources import SPLITS, deal_rows
-from mpidec.driver.prepare import Task
-from mpidec.errors import InputError, require_integer, require_number
 from mpidec.jobs.options import Job
-from mpidec.network import Placement
 from mpidec.objectives import REGULARIZERS
-from mpidec.spec import Catalogue, choose
+from mpidec.runner.prepare import Task
+from mpidec.support.errors import InputError, require_integer, require_number
+from mpidec.support.spec import Catalogue, choose
 from mpidec.transport.base import Transport
 
 _BATCH = 128

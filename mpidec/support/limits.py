@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from mpidec.errors import InputError
-from mpidec.units import format_bytes
+from mpidec.support.errors import InputError
+from mpidec.support.units import format_bytes
 
 DIMENSION = 2**31 - 1
 AGENTS = 20_000

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpidec.agents import Functions, Network, Placement
+from mpidec.agents.state import State
 from mpidec.codecs import CODECS, Codec, Identity, TopK
 from mpidec.codecs.base import FRAME
 from mpidec.graphs import Mixing
-from mpidec.network import Functions, Network, Placement
 from mpidec.objectives import Smooth
 from mpidec.objectives.regularizers import Penalty, Prox
 from mpidec.record.meter import Meter
-from mpidec.state import State
 from mpidec.transport.base import Messages, Transport
 
 _RETURNS_ITS_GRADIENT = Smooth(value=np.sum, grad=np.zeros_like)

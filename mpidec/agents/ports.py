@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpidec import keys, limits
 from mpidec.codecs.base import FRAME, Identity, compress
-from mpidec.errors import InputError, NonFiniteError
+from mpidec.support import keys, limits
+from mpidec.support.errors import InputError, NonFiniteError
 from mpidec.transport.base import Lane, Messages
 
 if TYPE_CHECKING:
-    from mpidec.network.network import Network
+    from mpidec.agents.network import Network
 
 #: The master, where an agent's number is expected.
 MASTER = -1

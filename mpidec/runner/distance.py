@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpidec.network import Functions
+from mpidec.agents import Functions
 from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.tangent import Tangent, tangent
 from mpidec.record import sketch

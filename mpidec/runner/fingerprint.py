@@ -9,11 +9,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from mpidec.driver.prepare import Prepared
-from mpidec.errors import InputError
 from mpidec.objectives.regularizers import apply_prox
 from mpidec.record.meter import Reading
 from mpidec.record.recorder import Saved
+from mpidec.runner.prepare import Prepared
+from mpidec.support.errors import InputError
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PLAIN = (bool, int, float, str)

@@ -3,7 +3,7 @@
 import math
 import re
 
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _SECONDS = {

@@ -9,18 +9,18 @@ from time import perf_counter
 
 import numpy as np
 
-from mpidec.driver.distance import Distance, measure_distance
-from mpidec.driver.fingerprint import Fingerprint
-from mpidec.driver.judge import Judge
-from mpidec.driver.prepare import Prepared
-from mpidec.driver.settings import Progress, Settings
-from mpidec.driver.stopping import Stopping, Verdict, nonfinite_verdict
-from mpidec.errors import InputError, WriteError
+from mpidec.agents.state import settle
 from mpidec.record.meter import Reading
 from mpidec.record.recorder import Recorder, Row, Saved
 from mpidec.record.result import Result
-from mpidec.signals import Signals
-from mpidec.state import settle
+from mpidec.runner.distance import Distance, measure_distance
+from mpidec.runner.fingerprint import Fingerprint
+from mpidec.runner.judge import Judge
+from mpidec.runner.prepare import Prepared
+from mpidec.runner.settings import Progress, Settings
+from mpidec.runner.stopping import Stopping, Verdict, nonfinite_verdict
+from mpidec.support.errors import InputError, WriteError
+from mpidec.support.signals import Signals
 
 _STATUSES = ("running", "converged", "round-limit", "interrupted", "diverged", "stalled")
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpidec.eigen import extreme_eigenvalues, significant
-from mpidec.errors import InputError
+from mpidec.support.eigen import extreme_eigenvalues, significant
+from mpidec.support.errors import InputError
 
 if TYPE_CHECKING:
-    from mpidec.network.functions import Functions
+    from mpidec.agents.functions import Functions
 
 #: Up to this dimension the mean function's own constants are measured, which sends about a dozen vectors
 #: during set-up. Above it the means of the agents' constants stand in, and only scalars travel.

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpidec.errors import InputError
+from mpidec.support.errors import InputError
 
 
 def require_file(path: str | Path, what: str) -> Path:

@@ -1,0 +1,1 @@
+"""Where agents are placed, and the one exchange under every channel."""

@@ -1,0 +1,17 @@
+"""The array layer: compiled loops that all methods share, and the means to compile more."""
+
+from mpidec.kernels.compiling import Coefficient, inlined, kernel, lean_kernel, of_row, reordering_kernel
+from mpidec.kernels.vectors import combine, first_nonfinite_row, mean_of_rows, random_bits
+
+__all__ = [
+    "Coefficient",
+    "combine",
+    "first_nonfinite_row",
+    "inlined",
+    "kernel",
+    "lean_kernel",
+    "mean_of_rows",
+    "of_row",
+    "random_bits",
+    "reordering_kernel",
+]

@@ -1,0 +1,88 @@
+"""The arithmetic of a round, on arrays with a row for each agent. It allocates nothing."""
+
+import numpy as np
+
+from mpidec.kernels.compiling import Coefficient, kernel, lean_kernel, of_row
+from mpidec.support.keys import BLOCK_STEP, MASK
+
+#: A coefficient and the array that it multiplies.
+Term = tuple[Coefficient, np.ndarray | None]
+_ABSENT: Term = (0.0, None)
+
+
+@kernel
+def random_bits(key: int, index: int) -> np.uint64:
+    """The ``index``-th 64 random bits of ``key``, by the SplitMix64 finaliser."""
+    z = (np.uint64(key) + np.uint64(index) * np.uint64(BLOCK_STEP)) & np.uint64(MASK)
+    z += np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@lean_kernel
+def _combine(
+    out: np.ndarray,
+    a: Coefficient,
+    x: np.ndarray | None,
+    b: Coefficient,
+    y: np.ndarray | None,
+    c: Coefficient,
+    z: np.ndarray | None,
+    e: Coefficient,
+    w: np.ndarray | None,
+) -> None:
+    real = out.dtype.type
+    if (
+        (x is not None and x.shape != out.shape)
+        or (y is not None and y.shape != out.shape)
+        or (z is not None and z.shape != out.shape)
+        or (w is not None and w.shape != out.shape)
+    ):
+        raise ValueError("combine needs arrays of one shape")
+    for i in range(out.shape[0]):
+        ai, bi, ci, ei = real(of_row(a, i)), real(of_row(b, i)), real(of_row(c, i)), real(of_row(e, i))
+        for j in range(out.shape[1]):
+            total = ai * (out[i, j] if x is None else x[i, j])
+            if y is not None:
+                total += bi * y[i, j]
+            if z is not None:
+                total += ci * z[i, j]
+            if w is not None:
+                total += ei * w[i, j]
+            out[i, j] = total
+
+
+def combine(
+    out: np.ndarray, first: Term, second: Term = _ABSENT, third: Term = _ABSENT, fourth: Term = _ABSENT
+) -> np.ndarray:
+    """``out = a x + b y + ...`` for up to four terms ``(a, x)``, in one pass with no temporaries. Returns ``out``.
+
+    Arrays are two-dimensional, a row per agent. Any of them may be ``out``; that is fastest as the first.
+    """
+    (a, x), (b, y), (c, z), (e, w) = first, second, third, fourth
+    _combine(out, a, None if x is out else x, b, y, c, z, e, w)
+    return out
+
+
+@kernel
+def first_nonfinite_row(x: np.ndarray) -> int:
+    """The first row that holds NaN or infinity, or -1."""
+    for i in range(x.shape[0]):
+        bad = False
+        for j in range(x.shape[1]):
+            bad |= x[i, j] - x[i, j] != 0
+        if bad:
+            return i
+    return -1
+
+
+@kernel
+def mean_of_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    """Entries on which all rows agree, such as a prox's zeros and bounds, come out exactly."""
+    out[:] = 0
+    for i in range(1, len(rows)):
+        for j in range(len(out)):
+            out[j] += rows[i, j] - rows[0, j]
+    for j in range(len(out)):
+        out[j] = rows[0, j] + out[j] / len(rows)
