@@ -149,7 +149,8 @@ class Problem:
 
     def local(self, agent, agents):
         pathlib.Path(f"loading-{agent}").touch()
-        ctypes.PyDLL(None).sleep(1000)  # it holds Python's lock, as a parser in C may
+        while True:
+            ctypes.PyDLL(None).sleep(1000)  # it holds Python's lock, as a parser in C may
 """
 
 
