@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from mpidec.transport.departure import rank  # noqa: F401
 
 _MODULES = {
-    "algorithms": "DGD EXTRA NIDS GradientTracking APAPC LEAD CHOCO DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
+    "algorithms": "DGD EXTRA NIDS GradientTracking PushSum PushPull APAPC LEAD CHOCO "
+    "DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
     "runner": "solve",
     "support.errors": "InputError",
     "graphs": "mixing_matrix",

@@ -1,7 +1,7 @@
-"""Agents on ranks: their arrays, their channels, and their functions."""
+"""A rank's agents as a method sees them: their variables, their channels and their functions."""
 
 from mpidec.agents.functions import Functions
 from mpidec.agents.network import Network
-from mpidec.exchange.placement import Placement
+from mpidec.agents.state import State
 
-__all__ = ["Functions", "Network", "Placement"]
+__all__ = ["Functions", "Network", "State"]

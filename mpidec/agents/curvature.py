@@ -5,43 +5,65 @@ same order. An algorithm does that in ``configure``.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpidec.agents.averaging import Operator, average, lead
+from mpidec.agents.network import Network
+from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.smooth import AgentObjective, sampler_of, stated_constant
 from mpidec.support.eigen import extreme_eigenvalues, significant
 from mpidec.support.errors import InputError
-
-if TYPE_CHECKING:
-    from mpidec.agents.functions import Functions
 
 #: Up to this dimension the mean function's own constants are measured, which sends about a dozen vectors
 #: during set-up. Above it the means of the agents' constants stand in, and only scalars travel.
 POOLED_DIMENSION = 4096
 
+#: The i-th local agent's Hessian, or a bound on it, times a vector.
+Product = Callable[[int, np.ndarray], np.ndarray]
 
-class Constants:
+
+class Curvature:
     """Each f_i is L-smooth and mu-strongly convex. The pooled constants are those of their mean."""
 
-    def __init__(self, f: "Functions") -> None:
-        self._f, self._net = f, f.net
+    def __init__(
+        self,
+        net: Network,
+        objectives: Sequence[AgentObjective],
+        full_gradient: Callable[[int, np.ndarray, np.ndarray], None],
+    ) -> None:
+        self._net, self._objectives, self._full_gradient = net, objectives, full_gradient
+        self._models = [f for f in objectives if isinstance(f, LinearModel)]
 
-    def _collect(self, name: str) -> list[float | None]:
+    def _of_each(self, constant: Callable[[AgentObjective], float | None]) -> list[float | None]:
         with self._net.transport.agreed():
-            values = [getattr(objective, name, None) for objective in self._f.objectives]
-        parts = self._net.transport.collect([None if value is None else float(value) for value in values])
-        return [value for part in parts for value in part]
+            values = [constant(objective) for objective in self._objectives]
+        return [value for part in self._net.transport.collect(values) for value in part]
+
+    def _or_zero(self, constant: Callable[[AgentObjective], float | None]) -> np.ndarray:
+        return np.array([value or 0.0 for value in self._of_each(constant)])
+
+    def _everywhere(self, holds: bool) -> bool:
+        return all(self._net.transport.collect(holds))
+
+    @cached_property
+    def _all_linear(self) -> bool:
+        """Built-in models can give products with a bound on their Hessian, and its diagonal."""
+        return self._everywhere(len(self._models) == len(self._objectives))
+
+    def _bound_times(self, i: int, v: np.ndarray) -> np.ndarray:
+        return self._models[i].curvature(v)
 
     @cached_property
     def stochastic(self) -> bool:
         """Whether any agent samples its gradient."""
-        return any(self._net.transport.collect(any(getattr(f, "sample", None) for f in self._f.objectives)))
+        return not self._everywhere(not any(map(sampler_of, self._objectives)))
 
     @cached_property
     def _sampling(self) -> np.ndarray:
-        return np.array([value or 0.0 for value in self._collect("sampling_L")])
+        return self._or_zero(lambda f: f.sampling_L if isinstance(f, LinearModel) else None)
 
     @cached_property
     def each_L(self) -> np.ndarray:
@@ -50,7 +72,7 @@ class Constants:
 
     @cached_property
     def _each_exact_L(self) -> np.ndarray:
-        values = self._collect("L")
+        values = self._of_each(lambda f: stated_constant(f, "L"))
         if None in values:
             raise InputError(
                 f"the default stepsize needs L, which agent {values.index(None)} does not give: "
@@ -68,15 +90,12 @@ class Constants:
 
     @cached_property
     def _each_mu(self) -> np.ndarray:
-        return np.array([value or 0.0 for value in self._collect("mu")])
+        return self._or_zero(lambda f: stated_constant(f, "mu"))
 
     @cached_property
     def mu(self) -> float:
         """The smallest mu of any agent; 0 if one does not say."""
         return float(self._each_mu.min())
-
-    def _everywhere(self, name: str) -> bool:
-        return all(self._net.transport.collect(all(getattr(f, name, False) for f in self._f.objectives)))
 
     @cached_property
     def pooled_L(self) -> float:
@@ -86,20 +105,20 @@ class Constants:
     @cached_property
     def exact_pooled_L(self) -> float:
         mean = significant(float(self._each_exact_L.mean()))
-        if self._net.agents == 1 or self._net.d > POOLED_DIMENSION or not self._everywhere("curvature"):
+        if self._net.agents == 1 or self._net.d > POOLED_DIMENSION or not self._all_linear:
             return mean
-        return min(mean, self._pooled_ends(lambda i, v: self._f.objectives[i].curvature(v), False)[1])
+        return min(mean, self._pooled_ends(self._bound_times, False)[1])
 
     @cached_property
     def coordinate_L(self) -> float:
         """A bound on the mean function's curvature along any one coordinate."""
         net = self._net
-        if not self._everywhere("diagonal"):
+        if not self._all_linear:
             return self.pooled_L
         rows = np.zeros((len(net.local), net.d if net.d <= POOLED_DIMENSION else 1))
-        for row, f in zip(rows, self._f.objectives, strict=True):
-            row[:] = np.resize(f.diagonal(), net.d) if len(row) > 1 else f.diagonal().max()
-        largest = net.transport.announce(float(net.average(rows, np.zeros(rows.shape[1]), False).max()))
+        for row, model in zip(rows, self._models, strict=True):
+            row[:] = np.resize(model.diagonal(), net.d) if len(row) > 1 else model.diagonal().max()
+        largest = net.transport.announce(float(average(net, rows, np.zeros(rows.shape[1]), False).max()))
         return min(self.pooled_L, significant(largest + self._sampling.max() / net.agents))
 
     @cached_property
@@ -113,14 +132,11 @@ class Constants:
         mean = self.mean_mu
         if self._net.d > POOLED_DIMENSION:
             return mean
-        if self._everywhere("curvature"):
-            if not self._everywhere("quadratic"):
-                return mean
-            low, high = self._pooled_ends(lambda i, v: self._f.objectives[i].curvature(v), True)
-        elif hessian := self._hessian_if_quadratic():
-            low, high = self._pooled_ends(hessian, True)
+        if self._all_linear:
+            hessian = self._bound_times if self._everywhere(all(f.quadratic for f in self._models)) else None
         else:
-            return mean
+            hessian = self._hessian_if_quadratic()
+        low, high = self._pooled_ends(hessian, True) if hessian else (0.0, 0.0)
         return max(mean, significant(low, 3)) if low > 1e-9 * high else mean
 
     @cached_property
@@ -128,20 +144,20 @@ class Constants:
         """``pooled_mu``, or where that is 0, as it can be with an intercept, a guess that is no bound."""
         if self.pooled_mu > 0:
             return self.pooled_mu
-        guess = significant(float(np.mean([value or 0.0 for value in self._collect("likely_mu")])))
-        if guess == 0 or self._net.d > POOLED_DIMENSION or not self._everywhere("curvature"):
+        guess = significant(float(self._or_zero(lambda f: f.likely_mu if isinstance(f, LinearModel) else None).mean()))
+        if guess == 0 or self._net.d > POOLED_DIMENSION or not self._all_linear:
             return guess
         # Columns that are far from centred can cancel the intercept, and leave far less curvature than l2.
-        low, _ = self._pooled_ends(lambda i, v: self._f.objectives[i].curvature(v), True)
+        low, _ = self._pooled_ends(self._bound_times, True)
         return min(guess, significant(low, 3)) if low > 0 else guess
 
-    def _hessian_if_quadratic(self) -> Callable[[int, np.ndarray], np.ndarray] | None:
+    def _hessian_if_quadratic(self) -> Product | None:
         """Hessian products from differences of gradients, if each gradient is affine along a random line."""
-        d, count = self._net.d, len(self._f.objectives)
+        d, count = self._net.d, len(self._objectives)
 
         def gradient(i: int, x: np.ndarray) -> np.ndarray:
             out = np.empty(d)
-            self._f.full_gradient(i, x, out)
+            self._full_gradient(i, x, out)
             return out
 
         line, affine = np.random.default_rng(1).standard_normal((d,)), True
@@ -150,16 +166,15 @@ class Constants:
             for i in range(count):
                 near, far = gradient(i, line) - origin[i], gradient(i, 3 * line) - origin[i]
                 affine &= bool(np.abs(far - 3 * near).max() <= 1e-9 * np.abs(far).max())
-        return (lambda i, v: gradient(i, v) - origin[i]) if all(self._net.transport.collect(affine)) else None
+        return (lambda i, v: gradient(i, v) - origin[i]) if self._everywhere(affine) else None
 
-    def _pooled_ends(self, product: Callable[[int, np.ndarray], np.ndarray], both: bool) -> list[float]:
+    def _pooled_ends(self, product: Product, both: bool) -> list[float]:
         scale = float(self._each_exact_L.max())  # keeps the products within float32's range
 
-        def lanczos(mean_product: Callable[[np.ndarray], np.ndarray]) -> list[float]:
+        def lanczos(mean_product: Operator) -> list[float]:
             tolerance = 0.05 if both else 0.03
             low, high = extreme_eigenvalues(mean_product, self._net.d, tolerance=tolerance, steps=600, both=both)
             return [low * scale, significant(high * scale)]
 
-        return self._net.transport.announce(
-            self._net.lead(lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32)
-        )
+        ends = lead(self._net, lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32)
+        return self._net.transport.announce(ends) or []

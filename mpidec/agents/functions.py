@@ -1,18 +1,24 @@
-"""The functions of this rank's agents, as an algorithm sees them."""
+"""What a round offers a method: its agents' gradients, the regulariser's prox, and a shared coin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mpidec.agents.curvature import Constants
+from mpidec.agents.curvature import Curvature
 from mpidec.agents.network import Network
-from mpidec.kernels import combine
-from mpidec.objectives.regularizers import apply_prox
-from mpidec.objectives.smooth import Smooth
+from mpidec.kernels import Coefficient, combine
+from mpidec.objectives.regularizers import Regularizer, Separable, apply_prox
+from mpidec.objectives.smooth import AgentObjective, Smooth, sampler_of
 from mpidec.support import keys
 from mpidec.support.errors import InputError
+
+#: A function of x that returns a gradient, or writes it in place and returns None.
+Gradient = Callable[[np.ndarray], ArrayLike | None]
+
+#: Below this length, copying a gradient is quicker than finding out whether that is needed.
+_WORTH_LENDING = 500
 
 
 class Functions:
@@ -24,44 +30,72 @@ class Functions:
         L, mu and their pooled forms, for default parameters.
     agent
         The agent whose function is running, for a failure report.
-    watching
-        Whether ``prox`` is to keep the subgradient of R that it finds, for the next record.
+    seconds
+        The time spent in the rounds' gradients.
+    keeps_subgradient
+        The runner sets this in the round before a pause. ``prox`` then leaves the subgradient of R that it finds
+        in ``subgradient``, and its stepsize in ``prox_stepsize``, which is None until then.
     """
 
-    def __init__(self, net: Network, objectives: list[Any]) -> None:
+    def __init__(self, net: Network, objectives: Sequence[AgentObjective]) -> None:
         self.net, self.objectives, self.regularizer = net, objectives, net.regularizer
-        self.constants = Constants(self)
-        self.seconds = 0.0
+        self.constants = Curvature(net, objectives, self.full_gradient)
         self.agent: int | None = None
-        self.watching = self.prox_was_used = False
-        self._precise = True
-        self.last_stepsize: Any = 1.0
-        self.subgradient = np.zeros((0, 0))
-        if net.regularized:
-            self.subgradient = np.zeros((1 if net.placement.master else len(net.local), net.d), net.dtype)
-        self._lends = len(net.local) == 1 and net.d > 500
-        self._parts: dict[int, Any] = {}
+        self.seconds = 0.0
+        self.keeps_subgradient = False
+        self.prox_stepsize: Coefficient | None = None
+        rows = 1 if net.placement.master else len(net.local)
+        self.subgradient = np.zeros((rows, net.d if net.regularized else 0), net.dtype)
+
+        self._wire, self._samples = net.wire, any(map(sampler_of, objectives))
+        self._batches, self._coins = keys.Draws(), keys.Draws()
+        self._lends = len(net.local) == 1 and net.d > _WORTH_LENDING
+        self._parts: dict[int, Regularizer] = {}
         self._x: np.ndarray | None = None
         self._out: np.ndarray | None = None
-        self._calls: list[tuple[int, Callable[..., Any], np.ndarray, np.ndarray]] = []
+        self._calls: list[tuple[int, Gradient, np.ndarray, np.ndarray]] = []
 
-    def grad(self, x: np.ndarray, out: np.ndarray, borrow: bool = False) -> np.ndarray:
-        """Each agent's gradient, or this round's stochastic gradient, at its row of ``x`` or the only one.
+    def grad(
+        self, x: np.ndarray, out: np.ndarray | None = None, *, full: bool = False, same_batch: bool = False
+    ) -> np.ndarray:
+        """Each agent's gradient at its row of ``x``, or at the only row. It goes into ``out``, or a new array.
 
-        They are written into ``out``. With ``borrow``, the result may instead be the array that a user's
-        function returned, which saves copying a long vector; it is only to be read, and at once.
+        With mini-batches, each call draws a fresh one, unless it asks for the ``same_batch`` as the call before
+        in this round, or for the ``full`` gradient.
         """
+        if out is None:
+            out = np.empty((len(self.objectives), self.net.d), self.net.dtype)
+        if not (full and self._samples):
+            return self._evaluate(x, out, False, same_batch)
+        start = perf_counter()
+        for i, row in enumerate(out):
+            self.full_gradient(i, x[i % len(x)], row)
+        self.seconds += perf_counter() - start
+        return out
+
+    def borrow_grad(self, x: np.ndarray, spare: np.ndarray) -> np.ndarray:
+        """``grad``, to be read at once: in ``spare``, or where a user's function left it, which saves a copy."""
+        return self._evaluate(x, spare, self._lends, False)
+
+    def gradient_step(self, out: np.ndarray, x: np.ndarray, stepsize: Coefficient, y: np.ndarray) -> np.ndarray:
+        """``out = x - stepsize (grad(x) + y)``, with no array for the gradient. Returns ``out``."""
+        return combine(out, (-stepsize, self._evaluate(x, out, self._lends, False)), (-stepsize, y), (1.0, x))
+
+    def coin(self, p: float) -> bool:
+        """True with probability ``p``. Every rank gets the same toss with no message, and each call a new one."""
+        key = keys.in_round(keys.stream(self.net.seed, "coin", 0), self._coins.next(self._wire.round))
+        return bool(np.random.default_rng(key).random() < p)
+
+    def _evaluate(self, x: np.ndarray, out: np.ndarray, lend: bool, same_batch: bool) -> np.ndarray:
         start = perf_counter()
         if x is not self._x or out is not self._out:
-            self._x, self._out = x, out
-            self._calls = [
-                (agent, self._gradient_of(f, agent), _argument(f, x[i % len(x)]), out[i])
-                for i, (agent, f) in enumerate(zip(self.net.local, self.objectives, strict=True))
-            ]
+            self._bind(x, out)
+        if self._samples:
+            self._batches.next(self._wire.round, again=same_batch)
         for self.agent, call, row, gradient in self._calls:  # noqa: B020
             if (returned := call(row)) is None:
                 continue
-            if borrow and self._lends and type(returned) is np.ndarray and returned.dtype == out.dtype:
+            if lend and type(returned) is np.ndarray and returned.dtype == out.dtype:
                 out = returned[np.newaxis]
             else:
                 gradient[...] = returned
@@ -69,38 +103,32 @@ class Functions:
         self.seconds += perf_counter() - start
         return out
 
-    def _gradient_of(self, f: Any, agent: int) -> Callable[[np.ndarray], Any]:
-        """A function of x that returns the gradient, or writes it in place and returns None."""
-        assert self._out is not None
-        net, key = self.net, keys.stream(self.net.seed, "batch", agent)
-        out, sample = self._out[agent - net.local.start], getattr(f, "sample", None)
+    def _bind(self, x: np.ndarray, out: np.ndarray) -> None:
+        """Slicing and choosing what to call would cost as much as a short gradient, so it is done once."""
+        self._x, self._out = x, out
+        self._calls = [
+            (agent, self._gradient_of(f, agent, out[i]), _argument(f, x[i % len(x)]), out[i])
+            for i, (agent, f) in enumerate(zip(self.net.local, self.objectives, strict=True))
+        ]
+
+    def _gradient_of(self, f: AgentObjective, agent: int, out: np.ndarray) -> Gradient:
+        if (sample := sampler_of(f)) is None:
+            return f.grad if isinstance(f, Smooth) else lambda x: f.grad(x, out)
+        stream, batches = keys.stream(self.net.seed, "batch", agent), self._batches
         if isinstance(f, Smooth):
-            return (lambda x: sample(x, np.random.default_rng(keys.in_round(key, net.round)))) if sample else f.grad
-        return (lambda x: sample(x, out, keys.in_round(key, net.round))) if sample else lambda x: f.grad(x, out)
+            return lambda x: sample(x, np.random.default_rng(keys.in_round(stream, batches.last)))
+        return lambda x: sample(x, out, keys.in_round(stream, batches.last))
 
     def full_gradient(self, i: int, x: np.ndarray, out: np.ndarray) -> None:
-        """The exact gradient of the i-th local agent, outside the rounds."""
+        """The exact gradient of the i-th local agent."""
         f, self.agent = self.objectives[i], self.net.local[i]
         returned = f.grad(_argument(f, x)) if isinstance(f, Smooth) else f.grad(x, out)
         if returned is not None or isinstance(f, Smooth):
-            if np.shape(returned) != x.shape:
+            if returned is None or np.shape(returned) != x.shape:
                 found = "None" if returned is None else f"shape {np.shape(returned)}"
                 raise InputError(f"the gradient of agent {self.agent} must have shape {x.shape}, but it gave {found}")
             out[...] = returned
         self.agent = None
-
-    def precise_gradient(self, i: int, x: np.ndarray) -> np.ndarray:
-        """The same at a float64 point, even in a float32 run, unless the function takes nothing but float32."""
-        if self._precise or self.net.dtype == x.dtype:
-            try:
-                self.full_gradient(i, x, out := np.empty_like(x))
-                return out
-            except (TypeError, ValueError, RuntimeError, AssertionError):  # how libraries refuse a float type
-                if self.net.dtype == x.dtype:
-                    raise
-                self._precise = False
-        self.full_gradient(i, x.astype(self.net.dtype), out := np.empty(len(x), self.net.dtype))
-        return out.astype(float)
 
     def value(self, i: int, x: np.ndarray) -> float:
         """The value of the i-th local agent's function."""
@@ -115,25 +143,34 @@ class Functions:
         """R(x)."""
         return 0.0 if self.regularizer is None else float(self.regularizer.value(x))
 
-    def prox(self, x: np.ndarray, stepsize: Any, columns: slice | None = None) -> None:
-        """Apply R's proximal map to each row in place. ``x`` may be just ``columns`` of a vector."""
+    def prox(
+        self, x: np.ndarray, stepsize: Coefficient, columns: slice | None = None, out: np.ndarray | None = None
+    ) -> None:
+        """Apply R's proximal map to each row, in place or into ``out``. ``x`` may be just ``columns`` of a vector."""
+        if out is not None and out is not x:
+            out[...] = x
+            x = out
         if self.regularizer is None:
             return
         regularizer, subgradient = self.regularizer, self.subgradient
         if columns is not None and x.shape[1] < self.net.d:
-            if columns.start not in self._parts:
-                self._parts[columns.start] = regularizer.part(columns.start, columns.stop, self.net.d)
-            regularizer, subgradient = self._parts[columns.start], subgradient[:, columns]
-        if self.watching:
-            subgradient[...], self.last_stepsize, self.prox_was_used = x, stepsize, True
+            regularizer, subgradient = self._part(columns), subgradient[:, columns]
+        if self.keeps_subgradient:
+            subgradient[...], self.prox_stepsize = x, stepsize
         for i, row in enumerate(x):
             apply_prox(regularizer, row, stepsize[i] if isinstance(stepsize, np.ndarray) else stepsize)
-        if self.watching:
+        if self.keeps_subgradient:
             combine(subgradient, (1.0, subgradient), (-1.0, x))
             combine(subgradient, (1 / stepsize, subgradient))
 
+    def _part(self, columns: slice) -> Regularizer:
+        if columns.start not in self._parts:
+            assert isinstance(self.regularizer, Separable)  # or the vector would not have been cut
+            self._parts[columns.start] = self.regularizer.part(columns.start, columns.stop, self.net.d)
+        return self._parts[columns.start]
 
-def _argument(f: Any, x: np.ndarray) -> np.ndarray:
+
+def _argument(f: AgentObjective, x: np.ndarray) -> np.ndarray:
     """A user's function gets a read-only view, so that it cannot corrupt the iterate by accident."""
     if isinstance(f, Smooth):
         x = x.view()

@@ -1,47 +1,26 @@
-"""What an algorithm builds its state from."""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+"""What a method builds its state from."""
 
 import numpy as np
 
-from mpidec.agents.gossip import Gossip, Neighbourhood
-from mpidec.agents.ports import Outbox
-from mpidec.agents.star import Broadcast, Upload
-from mpidec.codecs.base import Identity
+from mpidec.agents.variables import Variables
+from mpidec.codecs import CODECS
+from mpidec.codecs.base import Codec, Identity
+from mpidec.exchange.gossip import Gossip
+from mpidec.exchange.master import Broadcast, PieceDown, PieceUp, Upload
 from mpidec.exchange.placement import Placement
-from mpidec.kernels import kernel
-from mpidec.support.errors import InputError
+from mpidec.exchange.wire import Wire
+from mpidec.graphs import GraphSequence, Mixing
+from mpidec.graphs.plan import Stochastic
+from mpidec.objectives.regularizers import Regularizer, Separable
+from mpidec.support.errors import InputError, require_integer
+from mpidec.support.spec import choose
 from mpidec.transport.base import Transport
-
-if TYPE_CHECKING:
-    from mpidec.graphs import Mixing
-
-#: MPI promises no more tags than this. Messages that share a tag keep their order.
-_TAGS = 32767
-#: Entries that one rank receives in one call while vectors are averaged.
-_AVERAGE_ENTRIES = 2**16
-
-
-@dataclass(frozen=True)
-class Kept:
-    """Where a checkpointed array lies in its whole, which has ``height`` rows and d columns.
-
-    This rank saves the first ``owned`` of its ``rows``; the others are copies of what another rank saves.
-    """
-
-    array: np.ndarray
-    height: int
-    rows: Sequence[int]
-    owned: int
-    columns: slice
 
 
 class Network:
-    """This rank's agents, and the arrays and channels that they use. Arrays have a row per local agent.
+    """The network of agents as one rank sees it. It hands out arrays and channels, and does not change in a round.
+
+    Arrays have a row for each local agent, and d columns unless a ``width`` is given.
 
     Attributes
     ----------
@@ -49,12 +28,10 @@ class Network:
         The number of agents in all, and the range of this rank's.
     d, dtype
         The length and type of a vector.
-    mixing
-        The graph and its weights, for a decentralized method.
     regularized, separable
         Whether there is a regulariser, and whether coordinates may be handled apart.
-    round
-        The current round, counted from 0.
+    x0_is_known
+        Whether each agent may rely on the others' starting where it does, as replicas of a model do.
     """
 
     def __init__(
@@ -62,166 +39,152 @@ class Network:
         transport: Transport,
         placement: Placement,
         x0: np.ndarray,
-        mixing: "Mixing | None" = None,
+        graphs: GraphSequence | None = None,
         seed: int = 0,
-        regularizer: Any = None,
+        regularizer: Regularizer | None = None,
+        x0_is_known: bool = False,
     ) -> None:
-        self.regularizer = regularizer
-        self.regularized = regularizer is not None
-        self.separable = regularizer is None or hasattr(regularizer, "part")
-        self.transport, self.placement, self.seed, self._mixing = transport, placement, seed, mixing
+        self.transport, self.placement, self.seed, self._graphs = transport, placement, seed, graphs
         self.agents, self.local = placement.agents, placement.of(transport.rank)
         self.d, self.dtype, self._x0 = x0.shape[-1], x0.dtype, x0
-        self.starts_together = x0.ndim == 1
-        self.round = 0
-        self.codec_seconds = 0.0
-        #: The first (round, agent) at which NaN or infinity was seen on this rank.
-        self.nonfinite: tuple[int, int] | None = None
-        self.compressed = False
-        self.outboxes: list[Outbox] = []
-        self.kept: dict[int, Kept] = {}
+        self.starts_together, self.x0_is_known = x0.ndim == 1, x0_is_known
+        self.regularizer, self.regularized = regularizer, regularizer is not None
+        self.separable = regularizer is None or isinstance(regularizer, Separable)
+        self.wire, self.variables = Wire(transport, placement, x0.dtype, seed), Variables(x0.dtype)
         self._workspaces: dict[str, np.ndarray] = {}
-        self._scratch: dict[int, np.ndarray] = {}
-        self._tags = 0
 
     @property
-    def mixing(self) -> "Mixing":
-        if self._mixing is None:
+    def round(self) -> int:
+        """The current round, counted from 0."""
+        return self.wire.round
+
+    @property
+    def graphs(self) -> GraphSequence:
+        """The graph of each round."""
+        if self._graphs is None:
             raise InputError("a master/worker method has no graph")
-        return self._mixing
+        return self._graphs
 
-    @cached_property
-    def neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood(self.mixing, self)
+    @property
+    def mixing(self) -> Mixing:
+        """The weights and spectrum of a fixed, undirected graph."""
+        return self.graphs.require_mixing()
 
-    def note_nonfinite(self, agent: int) -> None:
-        self.nonfinite = self.nonfinite or (self.round, agent)
+    def _width(self, width: int | None) -> int:
+        require_integer("width", width)
+        return self.d if width is None else int(width)
 
-    def new_tag(self) -> int:
-        self._tags += 1
-        return self._tags % _TAGS
+    def _halo(self) -> list[int]:
+        """The neighbours on other ranks."""
+        if self.graphs.changing:
+            raise InputError("copies of the neighbours' variables need a graph that does not change")
+        return self.wire.routing(self.graphs.plan()).at(0).sources
 
-    def _keep(self, height: int, rows: Sequence[int], owned: int, columns: slice) -> np.ndarray:
-        array = np.zeros((len(rows), columns.stop - columns.start), self.dtype)
-        self.kept[id(array)] = Kept(array, height, rows, owned, columns)
-        return array
+    # Variables, which checkpoints keep.
 
-    def zeros(self, halo: bool = False) -> np.ndarray:
-        """A variable that checkpoints keep. With ``halo``, rows for the neighbours elsewhere follow."""
-        rows = [*self.local, *self.neighbourhood.halo] if halo else self.local
-        return self._keep(self.agents, rows, len(self.local), slice(0, self.d))
+    def zeros(self, width: int | None = None) -> np.ndarray:
+        """A variable of each agent."""
+        return self.variables.declare((self.agents, self._width(width)), self.local, len(self.local))
+
+    def ones(self, width: int | None = None) -> np.ndarray:
+        """The same, starting at 1."""
+        return self.variables.declare((self.agents, self._width(width)), self.local, len(self.local), fill=1.0)
 
     def x0(self) -> np.ndarray:
-        """A variable that starts at each agent's starting point."""
+        """The same, starting at each agent's starting point."""
         x = self.zeros()
-        x[...] = self._x0 if self._x0.ndim == 1 else self._x0[self.local.start : self.local.stop]
+        x[...] = self._x0 if self.starts_together else self._x0[self.local.start : self.local.stop]
         return x
 
-    def scratch(self, halo: bool = False) -> np.ndarray:
-        """An array whose contents do not outlast a round, so that checkpoints skip it."""
-        return self._passing((len(self.local) + (len(self.neighbourhood.halo) if halo else 0), self.d))
+    def public(self) -> np.ndarray:
+        """An estimate of x that each agent's neighbours keep too: rows for those on other ranks follow."""
+        h = self.variables.declare((self.agents, self.d), [*self.local, *self._halo()], len(self.local))
+        if self.x0_is_known:
+            h[...] = self._x0
+        return h
 
-    def master_scratch(self, columns: slice) -> np.ndarray:
-        """A one-row scratch array of the master of ``columns``."""
-        return self._passing((1, columns.stop - columns.start))
-
-    def _passing(self, shape: tuple[int, ...]) -> np.ndarray:
-        array = np.zeros(shape, self.dtype)
-        self._scratch[id(array)] = array
-        return array
-
-    def allocated(self, array: np.ndarray) -> bool:
-        """Whether ``array`` is one that came from here, or a view of one."""
-        owner = id(array if array.base is None else array.base)
-        return owner in self.kept or owner in self._scratch
+    def shared(self, width: int | None = None) -> np.ndarray:
+        """A one-row variable that all ranks hold. Checkpoints keep rank 0's copy, which is the master's."""
+        return self.variables.declare((1, self._width(width)), [0], int(self.transport.rank == 0))
 
     def model(self) -> np.ndarray:
-        """The one-row variable, starting at x0, of which every rank holds the same copy."""
-        x = self._keep(1, [0], int(self.transport.rank == 0), slice(0, self.d))
+        """The same, starting at x0."""
+        x = self.shared()
         x[...] = self._x0
         return x
 
     def master_zeros(self, columns: slice) -> np.ndarray:
-        """A one-row variable of the master of ``columns``."""
-        return self._keep(1, [0], 1, columns)
+        """A one-row variable of the master of one piece."""
+        return self.variables.declare((1, self.d), [0], 1, columns, of_master=True)
+
+    # Arrays whose contents do not outlast a round.
+
+    def scratch(self, width: int | None = None, *, halo: bool = False) -> np.ndarray:
+        """A row for each local agent, and with ``halo`` for each of their neighbours on other ranks."""
+        return self.variables.scratch(len(self.local) + (len(self._halo()) if halo else 0), self._width(width))
+
+    def piece_scratch(self, columns: slice) -> np.ndarray:
+        """One row, as wide as a piece."""
+        return self.variables.scratch(1, columns.stop - columns.start)
 
     def workspace(self, name: str, columns: slice) -> np.ndarray:
-        """A one-row array as wide as ``columns``, in memory that all stretches share and so stays in cache."""
+        """The same in memory that all pieces share, and that so stays in cache."""
         width = columns.stop - columns.start
         if len(self._workspaces.get(name, ())) < width:
-            self._workspaces[name] = self._passing((width + width // 8,))
+            self._workspaces[name] = self.variables.scratch(width + width // 8)
         return self._workspaces[name][np.newaxis, :width]
 
-    def _noting(self, codec: Any) -> Any:
-        codec = Identity() if codec is None else codec
-        self.compressed |= not isinstance(codec, Identity)
-        return codec
+    # Channels.
 
-    def gossip(self, codec: Any = None, lambda_min: float | None = None) -> Gossip:
-        """A channel to the graph neighbours, with W rescaled to ``lambda_min`` if that is given."""
-        return Gossip(self, self._noting(codec), self.mixing.rescaled(lambda_min))
+    def gossip(
+        self,
+        codec: Codec | str | None = None,
+        lambda_min: float | None = None,
+        *,
+        stochastic: Stochastic = "both",
+        width: int | None = None,
+        into: np.ndarray | None = None,
+    ) -> Gossip:
+        """A channel along the graph's edges.
 
-    def upload(self, codec: Any, columns: slice, master: int) -> Upload:
-        """A channel from all workers to the master of ``columns``."""
-        return Upload(self, self._noting(codec), columns, master)
-
-    def broadcast(self, codec: Any, columns: slice, master: int) -> Broadcast:
-        """A channel from the master of ``columns`` to all workers."""
-        return Broadcast(self, self._noting(codec), columns, master)
-
-    def average(self, rows: np.ndarray, out: np.ndarray, everywhere: bool = True) -> np.ndarray:
-        """The mean of all agents' rows, in ``out`` on every rank or on rank 0, by collectives. Not for use in a round.
-
-        Each rank adds up a share of the columns in agent order, so placement changes no bit.
+        Parameters
+        ----------
+        lambda_min
+            Rescale W so that this is its smallest eigenvalue.
+        stochastic
+            On a directed graph, whether W's ``rows``, its ``columns`` or ``both`` are to sum to 1.
+        into
+            An array from ``scratch(halo=True)``, whose last rows are to receive what the neighbours send.
         """
-        transport, counts = self.transport, self.placement.counts
-        if transport.size == 1:
-            _mean(rows, out)
-            return out
-        length = max(_AVERAGE_ENTRIES * transport.size // self.agents, transport.size)
-        for start in range(0, len(out), length):
-            wave = rows[:, start : start + length]
-            bounds = [wave.shape[1] * rank // transport.size for rank in range(transport.size + 1)]
-            shares = [b - a for a, b in pairwise(bounds)]
-            mean = np.empty(shares[transport.rank], out.dtype)
-            dealt = wave[0] if len(rows) == 1 else np.concatenate([wave[:, a:b].ravel() for a, b in pairwise(bounds)])
-            columns = transport.alltoall(dealt, [len(rows) * n for n in shares], [n * len(mean) for n in counts])
-            _mean(columns.reshape(self.agents, len(mean)), mean)
-            whole = transport.allgather(mean, shares) if everywhere else transport.gather(mean, shares)
-            out[start : start + len(whole)] = whole
-        return out
+        choose("stochastic", stochastic, ("both", "rows", "columns"))
+        heard = None if into is None else into[len(self.local) :]
+        return Gossip(self.wire, self.graphs.plan(stochastic, lambda_min), _codec(codec), self._width(width), heard)
 
-    def lead(self, task: Callable[..., Any], term: Callable[[int, np.ndarray], np.ndarray], dtype: Any) -> Any:
-        """Rank 0 runs ``task(mean)``, where ``mean(v)`` averages each local agent's ``term(i, v)``.
+    def upload(self, codec: Codec | str | None = None, *, width: int | None = None) -> Upload:
+        """A channel from all workers to the master."""
+        self._require_one_master()
+        return Upload(self.wire, _codec(codec), self._width(width))
 
-        The other ranks only serve those calls, so all stop together even if their arithmetic differs.
-        Vectors travel as ``dtype``.
-        """
+    def broadcast(self, codec: Codec | str | None = None, *, width: int | None = None) -> Broadcast:
+        """A channel from the master to all workers."""
+        self._require_one_master()
+        return Broadcast(self.wire, _codec(codec), self._width(width))
 
-        def mean(v: np.ndarray) -> np.ndarray | None:
-            sent = v.astype(dtype)
-            self.transport.broadcast(sent)
-            if np.isnan(sent[0]):
-                return None
-            terms = np.array([term(i, sent.astype(float)) for i in range(len(self.local))], dtype)
-            return self.average(terms.reshape(-1, self.d), sent, everywhere=False).astype(float)
+    def _require_one_master(self) -> None:
+        if self.placement.master != "dedicated":
+            raise InputError(
+                "net.upload and net.broadcast need a method with master = 'dedicated'. To shard a master, "
+                "subclass MasterWorker"
+            )
 
-        stop, outcome = np.full(self.d, np.nan), None
-        if self.transport.rank == 0:
-            outcome = task(mean)
-            mean(stop)
-        else:
-            while mean(stop) is not None:
-                pass
-        return outcome
+    def piece_up(self, codec: Codec | None, columns: slice, master: int) -> PieceUp:
+        """A channel from all workers to the master of one piece, which is on rank ``master``."""
+        return PieceUp(self.wire, _codec(codec), columns, master, self.workspace("decoded", columns)[0])
+
+    def piece_down(self, codec: Codec | None, columns: slice, master: int) -> PieceDown:
+        """A channel from the master of one piece to all workers."""
+        return PieceDown(self.wire, _codec(codec), columns, master, self.workspace("decoded", columns)[0])
 
 
-@kernel
-def _mean(rows: np.ndarray, out: np.ndarray) -> None:
-    """Entries on which all rows agree, such as a prox's zeros and bounds, come out exactly."""
-    out[:] = 0
-    for i in range(1, len(rows)):
-        for j in range(len(out)):
-            out[j] += rows[i, j] - rows[0, j]
-    for j in range(len(out)):
-        out[j] = rows[0, j] + out[j] / len(rows)
+def _codec(codec: Codec | str | None) -> Codec:
+    return Identity() if codec is None else CODECS.coerce(codec)

@@ -49,6 +49,11 @@ def settle(state: State) -> None:
         vars(holder)[name] = buffer
 
 
+def iterate_of(state: State) -> np.ndarray:
+    """The rows that stand for the method's answer: ``output`` if there is such a field, and otherwise ``x``."""
+    return vars(state).get("output", state.x)
+
+
 def walk(holder: object, path: str = "") -> Iterator[tuple[str, object]]:
     """Everything in a state, with its dotted path, through nested states, lists and dictionaries."""
     if isinstance(holder, State):

@@ -1,6 +1,5 @@
 """The methods. Each is a frozen dataclass that updates arrays in place and talks only through channels."""
 
-from mpidec.algorithms.base import Algorithm
 from mpidec.algorithms.decentralized.apapc import APAPC
 from mpidec.algorithms.decentralized.choco import CHOCO
 from mpidec.algorithms.decentralized.dgd import DGD
@@ -8,19 +7,24 @@ from mpidec.algorithms.decentralized.extra import EXTRA
 from mpidec.algorithms.decentralized.gradient_tracking import GradientTracking
 from mpidec.algorithms.decentralized.lead import LEAD
 from mpidec.algorithms.decentralized.nids import NIDS
+from mpidec.algorithms.decentralized.push_pull import PushPull
+from mpidec.algorithms.decentralized.push_sum import PushSum
 from mpidec.algorithms.master_worker.diana import DIANA, EF21
 from mpidec.algorithms.master_worker.dore import DORE
 from mpidec.algorithms.master_worker.dsgd import DSGD, QSGD
 from mpidec.algorithms.master_worker.error_feedback import DoubleSqueeze, MemSGD
+from mpidec.algorithms.protocol import Algorithm, Traits
 from mpidec.support.spec import Catalogue
 
-ALGORITHMS = Catalogue(
+ALGORITHMS: Catalogue[Algorithm] = Catalogue(
     "algorithm",
     {
         "dgd": DGD,
         "extra": EXTRA,
         "nids": NIDS,
         "gradient-tracking": GradientTracking,
+        "push-sum": PushSum,
+        "push-pull": PushPull,
         "apapc": APAPC,
         "lead": LEAD,
         "choco": CHOCO,
@@ -51,4 +55,7 @@ __all__ = [
     "DoubleSqueeze",
     "GradientTracking",
     "MemSGD",
+    "PushPull",
+    "PushSum",
+    "Traits",
 ]

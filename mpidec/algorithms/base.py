@@ -1,71 +1,76 @@
-"""What an algorithm is, and the parameters and checks that the built-in ones share."""
+"""The parameters and checks that the built-in methods share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Protocol, Self
+from functools import cached_property
+from typing import ClassVar, Self, cast
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
+from mpidec.algorithms.protocol import GraphKind
 from mpidec.algorithms.schedules import SCHEDULES
-from mpidec.codecs import CODECS
-from mpidec.codecs.base import is_unbiased, require_codec
+from mpidec.codecs import CODECS, Identity
+from mpidec.codecs.base import Codec, Unbiased, require_codec
 from mpidec.support.eigen import significant
 from mpidec.support.errors import InputError, require_number
 
-
-class Algorithm(Protocol):
-    """A method. Its state holds the iterate as ``x``, or as ``output`` if that is another variable.
-
-    Optional members: ``configure(f, net)`` returns the method with its defaults filled in;
-    ``check(f, net)`` raises ``InputError`` if its conditions fail; ``proximal`` is true if ``step`` calls
-    ``f.prox``; and ``exact`` is false if it only reaches a neighbourhood of the solution.
-    """
-
-    def init(self, net: Network) -> State:
-        """Allocate every array and channel."""
-
-    def step(self, s: State, f: Functions, k: int) -> None:
-        """Do round ``k``, counted from 0."""
+#: A parameter that ``configure`` fills in. It is None until then, and a number in every step.
+AUTO = cast(float, None)
 
 
 @dataclass(frozen=True)
 class Method:
-    """A stepsize and its schedule. A parameter left at None is filled in by ``configure``."""
+    """A stepsize and its schedule."""
 
-    stepsize: Any = None
+    stepsize: float = AUTO
     _: KW_ONLY
     schedule: Callable[[int], float] | None = None
 
     proximal: ClassVar[bool] = True
     exact: ClassVar[bool] = True
+    graphs: ClassVar[GraphKind] = "fixed"
 
     def __post_init__(self) -> None:
         self._number("stepsize")
-        object.__setattr__(self, "schedule", SCHEDULES.coerce(self.schedule))
-        if not (self.schedule is None or callable(self.schedule)):
-            raise InputError(f"schedule must be a name or a function of the round, not {self.schedule!r}")
-        if hasattr(self, "compressor"):
-            object.__setattr__(self, "compressor", CODECS.coerce(getattr(self, "compressor") or "none"))  # noqa: B009
-            require_codec(self.compressor)
+        if self.schedule is not None:
+            vars(self)["schedule"] = SCHEDULES.coerce(self.schedule)
+            if not callable(self.schedule):
+                raise InputError(f"schedule must be a name or a function of the round, not {self.schedule!r}")
 
-    def _number(self, name: str, high: float = float("inf"), *, above: bool = True) -> None:
+    def _number(self, name: str, high: float = math.inf, *, above: bool = True) -> None:
         """Check a parameter, and make it a Python float so that kernels compile for one type."""
-        value = getattr(self, name)
+        value = vars(self)[name]
         require_number(name, value, 0, high, above=above)
-        object.__setattr__(self, name, None if value is None else float(value))
+        vars(self)[name] = None if value is None else float(value)
 
-    def _defaults(self, **rules: Callable[[], float | None]) -> Self:
+    def _defaults(self, **rules: Callable[[], float]) -> Self:
         """A copy in which each parameter that is still None has its rule's value."""
-        values = {name: rule() for name, rule in rules.items() if getattr(self, name) is None}
-        return replace(self, **{name: v and significant(v, 12) for name, v in values.items()})  # type: ignore[arg-type]
-
-    def _require_unbiased(self, codec: Any, instead: str) -> None:
-        if not is_unbiased(codec):
-            raise InputError(
-                f"{type(self).__name__} needs an unbiased compressor (ternary, qsgd or rand-k), and can "
-                f"diverge with {CODECS.name_of(codec)}: use {instead}"
-            )
+        values = {name: significant(rule(), 12) for name, rule in rules.items() if vars(self)[name] is None}
+        return replace(self, **values)  # type: ignore[arg-type]  # the names are not known statically
 
     def stepsize_in(self, k: int) -> float:
         """The stepsize of round ``k``."""
         return self.stepsize if self.schedule is None else self.stepsize * float(self.schedule(k))
+
+
+@dataclass(frozen=True)
+class Compressing(Method):
+    """A method with a codec Q, which may be given by name."""
+
+    _: KW_ONLY
+    compressor: Codec | str = Identity()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_codec(self.codec)
+        vars(self)["compressor"] = self.codec
+
+    @cached_property
+    def codec(self) -> Codec:
+        return CODECS.coerce(self.compressor or "none")
+
+    def _require_unbiased(self, instead: str) -> None:
+        if not isinstance(self.codec, Unbiased):
+            raise InputError(
+                f"{type(self).__name__} needs an unbiased compressor (ternary, qsgd or rand-k), and can "
+                f"diverge with {CODECS.name_of(self.codec)}: use {instead}"
+            )

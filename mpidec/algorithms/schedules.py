@@ -1,6 +1,7 @@
 """Stepsize schedules. A schedule is any function of the round k that returns a factor for the stepsize."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mpidec.support.errors import require_integer, require_number
@@ -52,4 +53,4 @@ class Cosine:
         return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * min(k / self.rounds, 1))) / 2
 
 
-SCHEDULES = Catalogue("schedule", {"diminishing": Diminishing, "step": Step, "cosine": Cosine})
+SCHEDULES: Catalogue[Callable[[int], float]] = Catalogue("schedule", {"diminishing": Diminishing, "step": Step, "cosine": Cosine})

@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,18 +11,20 @@ from mpidec.support.errors import InputError
 
 #: The options that fix the problem being solved.
 _PROBLEM = ("problem", "regularizer", "data", "label", "dtype")
+#: The objective as a function, the solution's sketch, and that sketch's norm.
+_Solved = tuple[Callable[[np.ndarray], float], np.ndarray, float]
 
 
 def add_errors(results: Sequence[Result]) -> None:
     """Give each result a history of ``error``. That needs the data of those that lack one."""
-    solved: dict[str, Any] = {}
+    solved: dict[str, _Solved] = {}
     for result in (result for result in results if "error" not in result.history):
-        if "job" not in result.config:
-            raise InputError(f"{result.path} has no error recorded: pass reference= to solve")
+        if "job" not in result.config or set(result.config.get("objects", ())) & set(_PROBLEM):
+            raise InputError(f"{result.path} has no error recorded: run it with a reference")
         options = {name: result.config["job"].get(name) for name in _PROBLEM}
         options["agents"] = result.config["agents"] if "{agent" in str(options["data"]).lower() else 1
         if (key := json.dumps(options)) not in solved:
-            solved[key] = _solve(options, result)
+            solved[key] = _solve(options, options["agents"], result)
         objective, sketched, size = solved[key]
         if np.isfinite(result.objective) and not math.isclose(objective(result.x), result.objective, rel_tol=1e-5):
             if result.status != "diverged":
@@ -36,26 +37,28 @@ def add_errors(results: Sequence[Result]) -> None:
             result.history["error"] = np.hypot(np.linalg.norm(sketches - sketched, axis=1), spreads) / size
 
 
-def _solve(options: dict[str, Any], result: Result) -> tuple[Any, np.ndarray, float]:
+def _solve(options: dict[str, object], agents: int, result: Result) -> _Solved:
     from mpidec.jobs.options import Job
-    from mpidec.jobs.problems import PROBLEMS, LinearProblem
-    from mpidec.jobs.run import build_algorithm, build_task
-    from mpidec.objectives import REGULARIZERS
+    from mpidec.jobs.own_code import imports_of
+    from mpidec.jobs.parts import Parts
+    from mpidec.jobs.problems import LinearProblem
+    from mpidec.jobs.run import build_task
     from mpidec.record import sketch
     from mpidec.transport.base import Transport
 
     job = Job.of(options | {"reference": True})
     # Code that a file names is never imported just to draw it.
-    ours = job.problem in PROBLEMS and (job.regularizer or "l1") in REGULARIZERS
-    if not (ours and isinstance(problem := PROBLEMS.build(job.problem), LinearProblem)):
+    ours = not (imports_of(job.problem) or imports_of(job.regularizer))
+    if not (ours and isinstance((parts := Parts.of(job)).problem, LinearProblem)):
         raise InputError(f"{result.path} has no error recorded, and is not a built-in convex problem")
-    task = build_task(Transport(), job, build_algorithm(job), problem)
+    task = build_task(Transport(), job, parts)
+    reference, regularizer = np.asarray(task.reference), task.parts()[1]
 
     def objective(x: np.ndarray) -> float:
-        if x.shape != task.reference.shape:
+        if x.shape != reference.shape:
             return math.nan
-        mean = np.mean([task.local(i).value(x) for i in range(options["agents"])])
-        return float(mean + (task.regularizer.value(x) if task.regularizer else 0))
+        mean = np.mean([np.asarray(task.local(i).value(x)) for i in range(agents)])
+        return float(mean + (regularizer.value(x) if regularizer else 0))
 
-    sketched = sketch.sketch(task.reference, np.zeros(sketch.width(len(task.reference))))
+    sketched = sketch.sketch(reference, np.zeros(sketch.width(len(reference))))
     return objective, sketched, float(np.linalg.norm(sketched)) or 1.0

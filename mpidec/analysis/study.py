@@ -10,14 +10,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mpidec.algorithms import ALGORITHMS, DSGD
+from mpidec.algorithms import DSGD, Traits
 from mpidec.codecs import CODECS
 from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
 from mpidec.jobs.own_code import source_digests
+from mpidec.jobs.parts import Parts
 from mpidec.jobs.problems import LinearProblem
-from mpidec.jobs.run import build_algorithm, build_problem
 from mpidec.record.result import opened
 from mpidec.support import limits
 from mpidec.support.errors import InputError, require_number
@@ -28,7 +27,7 @@ _INCIDENTAL = ("out", "force", "resume", "quiet", "timeout", "time_limit", "chec
 _PLURALS = {f"{name}s": name for name in (*OPTIONS, "method")} | {"batches": "batch"}
 
 
-def is_study(options: Mapping[str, Any]) -> bool:
+def is_study(options: Mapping[str, object]) -> bool:
     return any(isinstance(value, list) for value in options.values())
 
 
@@ -37,7 +36,7 @@ class Run:
     """One cell of the grid. ``method`` holds the options that tell it from the others, but for the seed."""
 
     job: Job
-    method: dict[str, Any]
+    method: dict[str, object]
     target: float | None
     refusal: str | None = None
     started: bool = False
@@ -76,7 +75,7 @@ class Study:
     runs: list[Run]
 
     @classmethod
-    def read(cls, path: Path, flags: Mapping[str, Any]) -> "Study":
+    def read(cls, path: Path, flags: Mapping[str, object]) -> "Study":
         """Top-level options hold for all runs. Each ``[[runs]]`` table adds a grid that overrides some."""
         top = read_toml(path)
         try:
@@ -94,7 +93,7 @@ class Study:
         except InputError as error:
             raise InputError(f"{str(path)!r}: {error}") from None
         folder = Path(jobs[0].out or path.stem).expanduser()
-        varying = [n for n in OPTIONS if n not in (*_INCIDENTAL, "seed") and len({getattr(j, n) for j in jobs}) > 1]
+        varying = [n for n in OPTIONS if n not in (*_INCIDENTAL, "seed") and len({vars(j)[n] for j in jobs}) > 1]
         varying = [name for name in dict.fromkeys(["algorithm", *varying]) if name != "n" or len(sizes) > 1]
         return cls(path, folder, [_run(job, varying, folder) for job in jobs])
 
@@ -107,7 +106,7 @@ class Study:
             raise InputError(f"cannot write in the folder {str(self.folder)!r}: permission denied")
 
 
-def _axes(options: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _axes(options: Mapping[str, object]) -> dict[str, list[object]]:
     axes = {}
     for key, value in options.items():
         name = option_name(_PLURALS.get(key.lower(), key))
@@ -119,13 +118,14 @@ def _axes(options: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def _completed(job: Job) -> Job:
     """The job without the axes that its method ignores, and with the study's defaults."""
-    algorithm, problem = ALGORITHMS.build(job.algorithm), build_problem(job)
+    parts = Parts.of(dataclasses.replace(job, compressor=None, schedule=None))
+    algorithm, problem, traits = parts.algorithm, parts.problem, Traits.of(parts.algorithm)
     if job.compressor:
         CODECS.build(job.compressor)
     require_number("target", job.target, above=True)
-    master = getattr(algorithm, "master", None)
-    changes: dict[str, Any] = {"graph": None, "weights": None} if master else {}
-    if not hasattr(algorithm, "compressor") or isinstance(algorithm, DSGD):
+    master = traits.master
+    changes: dict[str, object] = dict.fromkeys(("graph", "weights", "directed", "link_failure") if master else ())
+    if "compressor" not in dir(algorithm) or isinstance(algorithm, DSGD):
         changes["compressor"] = None
     if job.n is None and not job.hostfile:
         agents = job.agents or _AGENTS
@@ -136,11 +136,11 @@ def _completed(job: Job) -> Job:
         changes |= {"rounds": job.rounds or _ROUNDS, "target": job.target or _TARGET, "reference": True}
     else:  # there is no reference solution, so the target is for the residual
         changes |= {"target": None, "tol": job.target or job.tol}
-    return dataclasses.replace(job, **changes)
+    return Job.of(job.given() | changes)
 
 
 def _run(job: Job, varying: list[str], folder: Path) -> Run:
-    run = Run(job, {name: getattr(job, name) for name in varying if getattr(job, name) is not None}, job.target)
+    run = Run(job, {name: vars(job)[name] for name in varying if vars(job)[name] is not None}, job.target)
     if job.tol is not None:  # then it stops on that, and the target is only for the table
         job = dataclasses.replace(job, target=None)
     identity = {name: value for name, value in job.given().items() if name not in _INCIDENTAL}
@@ -149,7 +149,7 @@ def _run(job: Job, varying: list[str], folder: Path) -> Run:
     stem = re.sub(r"[^a-z0-9]+", "-", job.algorithm.partition(":")[0].lower())[:40]
     run.job = dataclasses.replace(job, out=str(folder / f"{stem}-seed{job.seed}-{digest[:10]}.h5"))
     try:
-        build_algorithm(job)
+        Parts.of(job)
     except InputError as error:
         run.refusal = f"refused: {error}"
     return run

@@ -2,11 +2,11 @@
 
 import inspect
 import textwrap
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from mpidec.support.spec import choose
+from mpidec.support.spec import Catalogue, choose
 
 
 def list_parts(
@@ -24,7 +24,7 @@ def list_parts(
     from mpidec.objectives import REGULARIZERS
 
     # Each flag's catalogue, and how many leading parameters mpidec itself fills.
-    kinds = {
+    kinds: dict[str, tuple[Catalogue[object], int]] = {
         "algorithm": (ALGORITHMS, 0),
         "compressor": (CODECS, 0),
         "schedule": (SCHEDULES, 0),
@@ -44,17 +44,17 @@ def list_parts(
         for name, part in parts.items():
             text = inspect.getdoc(part) or ""
             print(textwrap.indent(f"{name:<18} {text if what == name else text.splitlines()[0]}", "  "))
-            if parameters := list(inspect.signature(part).parameters.values())[filled:]:
+            if parameters := catalogue.parameters(part)[filled:]:
                 print(" " * 21 + "  ".join(_parameter(parameter) for parameter in parameters))
 
 
 def _parameter(parameter: inspect.Parameter) -> str:
     from mpidec.codecs import CODECS
 
-    default: Any = parameter.default
+    default: object = parameter.default
     if default is parameter.empty:
         return f"{parameter.name}=(required)"
-    if hasattr(default, "encode") and not isinstance(default, str):
+    if type(default) in CODECS.parts.values():
         default = CODECS.name_of(default)
     if default is None:
         default = "none" if parameter.name == "schedule" else "auto"

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -21,14 +21,14 @@ _RESUME_FLAGS = "n hostfile rounds tol target data test_data checkpoint_every ti
 @job_flags()
 def run(
     config: Annotated[Path | None, typer.Argument(metavar="[JOB.toml]", help="A file of options; flags win.")] = None,
-    **flags: Any,
+    **flags: object,
 ) -> int:
     """Solve a problem, and write its record."""
     return start(read_job(config, flags))
 
 
 @job_flags(*_RESUME_FLAGS, *PARTS)
-def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags: Any) -> int:
+def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags: object) -> int:
     """Continue a run from its last checkpoint, on any number of ranks.
 
     Parts of your own, such as --algorithm mine.Method, must be named again: a file never chooses what code runs.
@@ -38,12 +38,12 @@ def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags
 
     with opened(file) as handle:
         config = read_attributes(handle)["config"]
-        if "job" not in config:
+        if "job" not in config or config.get("objects"):
             raise InputError(f"{str(file)!r} was written from Python: run that script again, with resume=True")
         recorded = Job.of(dict(config["job"]) | {"agents": config["agents"], "rounds": config["rounds"]})
     given = {name: value for name, value in flags.items() if value is not None}
     options = {name: value for name, value in recorded.given().items() if name not in _PER_START}
-    if own := [name for name in PARTS if name not in given and imports_of(options.get(name))]:
+    if own := [name for name in PARTS if name not in given and imports_of(vars(recorded)[name])]:
         again = shlex.join(word for name in own for word in (f"--{name}", ascii(options[name])[1:-1]))
         raise InputError(
             f"{str(file)!r} names code outside mpidec, which a file alone may not run. "

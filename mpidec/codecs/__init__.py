@@ -5,7 +5,7 @@ from mpidec.codecs.quantizers import QSGD, Round, Sign, Ternary
 from mpidec.codecs.sparsifiers import RandK, TopK
 from mpidec.support.spec import Catalogue
 
-CODECS = Catalogue(
+CODECS: Catalogue[Codec] = Catalogue(
     "compressor",
     {"none": Identity, "ternary": Ternary, "qsgd": QSGD, "rand-k": RandK, "top-k": TopK, "sign": Sign, "round": Round},
 )

@@ -1,12 +1,14 @@
 """What a codec is, and the one that does not compress."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from mpidec.support.errors import CorruptMessageError, InputError
+from mpidec.support.spec import require_members
 
 #: Long vectors are handled this many coordinates at a time, so that scratch space stays in cache.
 FRAME = 2**17
@@ -15,13 +17,7 @@ _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Codec(Protocol):
-    """A compressor Q, where Q(x) is ``decode(encode(x))``. It keeps no state.
-
-    Three more members are optional. ``variance(d)`` declares the codec unbiased and gives the typical
-    C in E|Q(x) - x|^2 <= C |x|^2. ``block`` says that runs of that many coordinates are encoded on their
-    own, so a vector may be cut between them. ``compress(x, buf, key)`` encodes and leaves Q(x) in ``x``,
-    where that is quicker than decoding.
-    """
+    """A compressor Q, where Q(x) is ``decode(encode(x))``. It keeps no state. The protocols below are optional."""
 
     def max_bytes(self, d: int, dtype: DTypeLike) -> int:
         """The longest message for ``d`` coordinates."""
@@ -31,6 +27,31 @@ class Codec(Protocol):
 
     def decode(self, buf: np.ndarray, out: np.ndarray) -> None:
         """Fill ``out``, which has the length and dtype of the encoded vector."""
+
+
+@runtime_checkable
+class Unbiased(Protocol):
+    def variance(self, d: int) -> float:
+        """Declares that E Q(x) = x, and gives the typical C in E|Q(x) - x|^2 <= C |x|^2."""
+
+
+@runtime_checkable
+class Contractive(Protocol):
+    def contraction(self, d: int) -> float:
+        """The typical delta in |Q(x) - x|^2 <= (1 - delta)|x|^2, which is otherwise measured."""
+
+
+@runtime_checkable
+class Blockwise(Protocol):
+    @property
+    def block(self) -> int:
+        """Runs of this many coordinates are encoded on their own, so a vector may be cut between them."""
+
+
+@runtime_checkable
+class InPlace(Protocol):
+    def compress(self, x: np.ndarray, buf: np.ndarray, key: int) -> int:
+        """Encode, and leave Q(x) in ``x``, where that is quicker than decoding."""
 
 
 def encodable(codec: Codec, x: np.ndarray, buf: np.ndarray) -> np.ndarray:
@@ -43,7 +64,7 @@ def encodable(codec: Codec, x: np.ndarray, buf: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x)
 
 
-def decodable(buf: Any, out: np.ndarray) -> np.ndarray:
+def decodable(buf: np.ndarray | bytes, out: np.ndarray) -> np.ndarray:
     """``buf`` as a uint8 array, once ``out`` is a vector that the kernels can fill."""
     if out.ndim != 1 or out.dtype not in _FLOATS or not out.flags.c_contiguous:
         raise ValueError(f"out must be a contiguous float32 or float64 vector, not {out.dtype} {out.shape}")
@@ -78,18 +99,30 @@ class Identity:
         out.view(np.uint8)[:] = buf
 
 
-def compress(codec: Any, x: np.ndarray, buf: np.ndarray, key: int) -> int:
-    """Encode ``x`` and replace it by Q(x), exactly as its receivers will see it."""
-    if hasattr(codec, "compress"):
-        return codec.compress(x, buf, key)
-    size = int(codec.encode(x, buf, key))
-    codec.decode(buf[:size], x)
-    return size
+def compressor_of(codec: Codec) -> Callable[[np.ndarray, np.ndarray, int], int]:
+    """A function like ``encode`` that also replaces ``x`` by Q(x), exactly as its receivers will see it."""
+
+    def encode_and_decode(x: np.ndarray, buf: np.ndarray, key: int) -> int:
+        size = int(codec.encode(x, buf, key))
+        codec.decode(buf[:size], x)
+        return size
+
+    return codec.compress if isinstance(codec, InPlace) else encode_and_decode
 
 
-def is_unbiased(codec: Any) -> bool:
-    """Whether E Q(x) = x."""
-    return hasattr(codec, "variance")
+def compress(codec: Codec, x: np.ndarray, buf: np.ndarray, key: int) -> int:
+    """One call of ``compressor_of(codec)``."""
+    return compressor_of(codec)(x, buf, key)
+
+
+def block_of(codec: Codec | None) -> int | None:
+    """The length of the codec's blocks, if it has any."""
+    return codec.block if isinstance(codec, Blockwise) else None
+
+
+def variance_of(codec: Codec, d: int) -> float:
+    """An unbiased codec's C, and 0 for any other."""
+    return codec.variance(d) if isinstance(codec, Unbiased) else 0.0
 
 
 def gaussian_sample(d: int) -> np.ndarray:
@@ -97,13 +130,13 @@ def gaussian_sample(d: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(d)
 
 
-def contraction(codec: Any, d: int) -> float:
+def contraction(codec: Codec, d: int) -> float:
     """The typical delta in |sQ(x) - x|^2 <= (1 - delta)|x|^2, with s = ``shrinkage(codec, d)``."""
-    if is_unbiased(codec):
+    if isinstance(codec, Unbiased):
         return shrinkage(codec, d)
-    if hasattr(codec, "contraction"):
+    if isinstance(codec, Contractive):
         return codec.contraction(d)
-    x = gaussian_sample(min(d, FRAME) if hasattr(codec, "block") else d)
+    x = gaussian_sample(min(d, FRAME) if block_of(codec) else d)
     q = x.copy()
     compress(codec, q, np.empty(codec.max_bytes(len(x), x.dtype), np.uint8), 0)
     delta = 1 - float(np.square(q - x).sum() / np.square(x).sum())
@@ -115,13 +148,11 @@ def contraction(codec: Any, d: int) -> float:
     return float(f"{delta:.3g}")
 
 
-def shrinkage(codec: Any, d: int) -> float:
+def shrinkage(codec: Codec, d: int) -> float:
     """The s that makes sQ contractive: 1/(1 + C) for an unbiased codec, and 1 for a biased one."""
-    return 1 / (1 + codec.variance(d)) if is_unbiased(codec) else 1.0
+    return 1 / (1 + variance_of(codec, d))
 
 
-def require_codec(codec: Any) -> None:
+def require_codec(codec: object) -> None:
     """Refuse an object that lacks part of the protocol."""
-    missing = [name for name in ("max_bytes", "encode", "decode") if not hasattr(codec, name)]
-    if missing:
-        raise InputError(f"compressor {codec!r} lacks the method {missing[0]}")
+    require_members("compressor", codec, "max_bytes", "encode", "decode")

@@ -1,8 +1,9 @@
 """Which rank holds which agents."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from mpidec.support import limits
 from mpidec.support.errors import InputError, require_integer
@@ -43,9 +44,10 @@ class Placement:
         """The agents that ``rank`` holds."""
         return range(self._starts[rank], self._starts[rank + 1])
 
-    def owner(self, agent: int) -> int:
-        """The rank that holds ``agent``."""
-        return bisect_right(self._starts, agent) - 1
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The rank that holds each agent."""
+        return np.repeat(np.arange(self.ranks), self.counts)
 
     @cached_property
     def counts(self) -> list[int]:

@@ -1,13 +1,18 @@
-"""Connected networkx graphs on the nodes 0 to n - 1."""
+"""The named graphs, on the nodes 0 to n - 1. Each is connected; a changing one is so over time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import networkx as nx
+import numpy as np
 
-from mpidec.support import limits
+from mpidec.support import keys, limits
 from mpidec.support.errors import InputError, require_integer, require_number
 from mpidec.support.spec import Catalogue
+
+#: One graph; a list of them, used in turn; or a function of the round.
+Graphs = nx.Graph | Sequence[nx.Graph] | Callable[[int], nx.Graph]
 
 _DRAWS = 100
 
@@ -84,7 +89,8 @@ def hypercube(n: int) -> nx.Graph:
 def _first_connected(draw: Callable[[int], nx.Graph], seed: int, remedy: str) -> nx.Graph:
     require_integer("seed", seed, 0)
     for attempt in range(_DRAWS):
-        if nx.is_connected(graph := draw(int(seed) * _DRAWS + attempt)):
+        graph = draw(int(seed) * _DRAWS + attempt)
+        if (nx.is_strongly_connected if graph.is_directed() else nx.is_connected)(graph):
             return graph
     raise InputError(f"none of {_DRAWS} draws was connected: raise {remedy}")
 
@@ -118,11 +124,58 @@ def geometric(n: int, radius: float | None = None, seed: int = 0) -> nx.Graph:
     return _first_connected(lambda s: nx.random_geometric_graph(n, reach, seed=s), seed, "radius")
 
 
-GRAPHS = Catalogue(
-    "graph",
-    {
-        make.__name__.replace("_", "-"): make
-        for make in (ring, path, star, complete, grid, torus, hypercube, exponential, random)
-        + (random_regular, geometric)
-    },
-)
+def _shifted(n: int, offset: int) -> nx.DiGraph:
+    _require_size(n)
+    graph = nx.empty_graph(n, nx.DiGraph)
+    graph.add_edges_from((i, (i + offset) % n) for i in range(n) if offset % n)
+    return graph
+
+
+def directed_ring(n: int) -> nx.DiGraph:
+    """A cycle in which agent i sends only to agent i + 1."""
+    return _shifted(n, 1)
+
+
+def directed_random(n: int, p: float | None = None, seed: int = 0) -> nx.DiGraph:
+    """A strongly connected random graph: each one-way edge has probability p, by default 2 ln(n)/n."""
+    _require_size(n)
+    require_number("p", p, 0, 1, above=True)
+    chance = p or min(1, 2 * math.log(n) / n)
+    _require_size(n, 2 * chance * n)
+    return _first_connected(lambda s: nx.fast_gnp_random_graph(n, chance, seed=s, directed=True), seed, "p")
+
+
+def one_peer(n: int) -> list[nx.DiGraph]:
+    """The one-peer exponential graphs: in turn, each agent sends to the one 1, 2, 4, ... places on.
+
+    If n is a power of two, log2(n) rounds give every agent the exact mean.
+    """
+    _require_size(n)
+    return [_shifted(n, 2**power) for power in range(max((int(n) - 1).bit_length(), 1))]
+
+
+@dataclass(frozen=True)
+class RandomMatchings:
+    """A function of the round that pairs the agents off afresh. If their number is odd, one sits out."""
+
+    agents: int
+    seed: int | None
+
+    def __call__(self, k: int) -> nx.Graph:
+        key = keys.in_round(keys.stream(self.seed or 0, "matching", 0), k)
+        order = np.random.default_rng(key).permutation(self.agents).tolist()
+        graph = nx.empty_graph(self.agents)
+        graph.add_edges_from(zip(order[::2], order[1::2], strict=False))
+        return graph
+
+
+def matching(n: int, seed: int | None = None) -> RandomMatchings:
+    """In each round, the agents exchange in new random pairs. The seed is by default the run's."""
+    _require_size(n)
+    require_integer("seed", seed, 0)
+    return RandomMatchings(n, seed)
+
+
+_FIXED = ring, path, star, complete, grid, torus, hypercube, exponential, random, random_regular, geometric
+_MAKERS: tuple[Callable[..., Graphs], ...] = (*_FIXED, directed_ring, directed_random, one_peer, matching)
+GRAPHS = Catalogue("graph", {make.__name__.replace("_", "-"): make for make in _MAKERS})

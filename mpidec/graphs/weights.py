@@ -46,7 +46,7 @@ def laplacian_ends(
 
 
 def _end_degrees(edges: np.ndarray) -> np.ndarray:
-    return np.bincount(edges.ravel())[edges]
+    return np.bincount(edges.ravel(), minlength=1)[edges]
 
 
 def metropolis(n: int, edges: np.ndarray) -> np.ndarray:

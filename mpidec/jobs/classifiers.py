@@ -1,27 +1,25 @@
 """Image classifiers as problems. PyTorch is imported only when one is run."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, is_dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from mpidec.agents import Placement
+from mpidec.algorithms import Traits
 from mpidec.algorithms.schedules import Step
 from mpidec.data.images import ImageSet
 from mpidec.data.sources import SPLITS, deal_rows
-from mpidec.jobs.options import Job
-from mpidec.objectives import REGULARIZERS
-from mpidec.runner.prepare import Task
+from mpidec.jobs.setting import Setting
+from mpidec.runner.task import Task
 from mpidec.support.errors import InputError, require_integer, require_number
 from mpidec.support.spec import Catalogue, choose
-from mpidec.transport.base import Transport
 
 _BATCH = 128
 
 
 @dataclass(frozen=True)
-class NetworkProblem:
+class ImageProblem:
     """Cross-entropy on the images in the folder ``--data``, with test accuracy recorded each epoch.
 
     Parameters
@@ -49,16 +47,17 @@ class NetworkProblem:
         require_integer("decay_every", self.decay_every)
         require_number("l2", self.l2)
 
-    def build(self, shape: tuple[int, ...], classes: int) -> Any:
+    def build(self, shape: tuple[int, ...], classes: int) -> object:
         from mpidec.torch import models
 
-        return getattr(models, type(self).__name__.lower())(shape, classes)
+        return vars(models)[type(self).__name__.lower()](shape, classes)
 
-    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str, algorithm: Any) -> Task:
+    def task(self, setting: Setting) -> Task:
+        transport, placement, job, dtype, algorithm, regularizer = setting
         agents, mine, batch = placement.agents, placement.of(transport.rank), job.batch or _BATCH
         with transport.agreed():
             try:
-                from mpidec.torch.defaults import for_networks
+                from mpidec.torch.defaults import for_training
                 from mpidec.torch.objective import Classifier, Replica
             except ModuleNotFoundError as error:
                 raise InputError(f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})') from None
@@ -79,12 +78,11 @@ class NetworkProblem:
                 for i, share in zip(mine, shares, strict=True)
             }
             per_epoch = math.ceil(train.rows / agents / batch)
-            algorithm = for_networks(algorithm, self.lr)
+            algorithm = for_training(algorithm, self.lr)
             if self.decay_every:
-                if job.schedule:
-                    raise InputError("give decay_every or --schedule, not both")
+                if job.schedule or not is_dataclass(algorithm):
+                    raise InputError("decay_every needs a method that takes a schedule, and has no other")
                 algorithm = replace(algorithm, schedule=Step(self.decay_every * per_epoch))
-            regularizer = REGULARIZERS.coerce(job.regularizer)
         x0 = replica.x.copy()
         transport.broadcast(x0)
 
@@ -92,12 +90,13 @@ class NetworkProblem:
             loss, correct = local[agent].score(x, *held_out[agent - mine.start])
             return {"test_loss": loss * agents / test.rows, "test_accuracy": correct * agents / test.rows}
 
+        schedule = Traits.of(algorithm).schedule
+
         def annotate(k: int) -> dict[str, float]:
-            schedule = getattr(algorithm, "schedule", None)
             return {"epoch": k / per_epoch, "learning_rate": self.lr * (schedule(max(k - 1, 0)) if schedule else 1)}
 
         defaults = {"rounds": self.epochs * per_epoch, "tol": 0.0, "record_every": per_epoch}
-        about = {"rows": train.rows, "batch": batch, "rounds_per_epoch": per_epoch}
+        about: dict[str, object] = {"rows": train.rows, "batch": batch, "rounds_per_epoch": per_epoch}
         return Task(
             local.__getitem__,
             x0,
@@ -118,25 +117,25 @@ def _shares(images: ImageSet, shares: list[np.ndarray]) -> list[tuple[np.ndarray
     return [(pixels[np.searchsorted(rows, share)], images.labels[share]) for share in shares]
 
 
-class MLP(NetworkProblem):
+class MLP(ImageProblem):
     """A perceptron with two hidden layers of 200, on a folder of images."""
 
 
-class LeNet(NetworkProblem):
+class LeNet(ImageProblem):
     """LeNet-5 with ReLU and max pooling, on a folder of images."""
 
 
-class ResNet18(NetworkProblem):
+class ResNet18(ImageProblem):
     """ResNet18 as used for CIFAR-10, with a 3x3 first layer, on a folder of images."""
 
 
 @dataclass(frozen=True)
-class UsersNetwork(NetworkProblem):
+class UsersModel(ImageProblem):
     """Your own classifier, on a folder of images: model=module.Name makes it, with no arguments."""
 
     model: str = ""
 
-    def build(self, shape: tuple[int, ...], classes: int) -> Any:
+    def build(self, shape: tuple[int, ...], classes: int) -> object:
         if "." not in str(self.model):
             raise InputError("problem network needs model=module.Name")
-        return Catalogue("model", {}).build(self.model)
+        return Catalogue[object]("model", {}).build(self.model)

@@ -1,24 +1,26 @@
 """The options of a run. Flags, TOML files, studies and batch scripts all go through ``Job``."""
 
 import dataclasses
+import datetime
 import glob
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from mpidec.support.errors import InputError
 from mpidec.support.files import read_lines
-from mpidec.support.spec import choose, unparse
+from mpidec.support.spec import Value, choose, unparse
 
 #: What a launched rank gets in place of a verb.
 AS_RANK = "run-as-rank"
 
 
-def _option(kind: type, text: str, default: Any = None) -> Any:
+def _option(kind: type, text: str, default: Value = None) -> Any:  # like dataclasses.field, it stands for any type
     return dataclasses.field(default=default, metadata={"kind": kind, "help": text})
 
 
@@ -32,7 +34,9 @@ class Job:
     algorithm: str = _option(str, "The method, as NAME or NAME:key=value,...; see `mpidec list`.", "nids")
     compressor: str | None = _option(str, "The codec; by default the algorithm's own.")
     schedule: str | None = _option(str, "A stepsize schedule: diminishing, step or cosine.")
-    graph: str | None = _option(str, "A topology or an edge list file; by default ring.")
+    graph: str | None = _option(str, "A topology or a graph file; by default ring.")
+    directed: bool = _option(bool, "Read the graph file's edges as one-way: the first node sends to the second.", False)
+    link_failure: float | None = _option(float, "The chance that an edge of the graph is missing from a round.")
     weights: str | None = _option(str, "A weight rule or a matrix file; by default metropolis.")
     problem: str = _option(str, "The loss, such as logistic:l2=1e-3,l1=1e-4,intercept=true.", "least-squares")
     regularizer: str | None = _option(str, "A further term, such as non-negative or box:lower=-1,upper=1.")
@@ -41,7 +45,7 @@ class Job:
     label: str | None = _option(str, "A CSV file's label column, by name or position from 1; by default the last.")
     split: str = _option(str, "How one file's rows are dealt out: contiguous, shuffled or label.", "contiguous")
     batch: int | None = _option(int, "Mini-batch rows for each agent; by default all.")
-    seed: int = _option(int, "For mini-batches, random compressors and shuffling.", 0)
+    seed: int = _option(int, "For mini-batches, compressors, shuffling and random links.", 0)
     dtype: str | None = _option(str, "float64, the default, or float32.")
     rounds: int | None = _option(int, "The round limit; by default 100000.")
     tol: float | None = _option(
@@ -61,7 +65,7 @@ class Job:
     quiet: bool = _option(bool, "Print neither progress nor summary.", False)
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Job":
+    def of(cls, options: Mapping[str, object]) -> "Job":
         """A job from options as people write them. Those that are None keep their default."""
         values = {}
         for key, value in options.items():
@@ -70,9 +74,17 @@ class Job:
                 if name in values:
                     raise InputError(f"the option {name} is given twice")
                 values[name] = _converted(name, value)
-        return cls(**values)
+        return cls(**values)  # type: ignore[arg-type]  # _converted gave each its field's type
 
-    def given(self) -> dict[str, Any]:
+    @classmethod
+    def with_objects(cls, options: Mapping[str, object], parts: Collection[str]) -> tuple["Job", dict[str, object]]:
+        """The same from Python, where ``parts`` may be objects. Those are set apart."""
+        is_text = {key: isinstance(value, str | os.PathLike | dict | None) for key, value in options.items()}
+        objects = {key: value for key, value in options.items() if not is_text[key] and option_name(key) in parts}
+        job = cls.of({key: value for key, value in options.items() if key not in objects})
+        return job, {option_name(key): value for key, value in objects.items()}
+
+    def given(self) -> dict[str, Value]:
         """The options that differ from their defaults."""
         return {name: value for name, value in vars(self).items() if value != OPTIONS[name].default}
 
@@ -93,7 +105,7 @@ class Job:
 
     def anchored(self) -> "Job":
         """The job with absolute paths to its input files, so that it can be resumed from anywhere."""
-        paths = {name: getattr(self, name) for name in ("data", "test_data", "graph", "weights")}
+        paths = {name: vars(self)[name] for name in ("data", "test_data", "graph", "weights")}
         files = {
             name: os.path.abspath(os.path.expanduser(path))
             for name, path in paths.items()
@@ -113,27 +125,31 @@ def option_name(key: str) -> str:
     return _ALIASES.get(name, name.replace("-", "_"))
 
 
-def _converted(name: str, value: Any) -> Any:
+def _converted(name: str, value: object) -> Value:
     kind = OPTIONS[name].metadata["kind"]
     if kind is str and isinstance(value, dict) and "name" in value:
         return unparse(value["name"], {key: item for key, item in value.items() if key != "name"})
-    if kind is str and not isinstance(value, list | dict):
+    if kind is str and isinstance(value, str | Real | os.PathLike):
+        return str(value)
+    if name == "dtype":  # NumPy's float32, as a class or as a dtype
+        return value.__name__ if isinstance(value, type) else str(value)
+    if kind is str and isinstance(value, datetime.time | datetime.timedelta):  # TOML reads 02:00:00 as a time
         return str(value)
     if kind is bool and str(value).lower() in ("true", "false"):
         return str(value).lower() == "true"
-    if kind in (int, float) and isinstance(value, int) and not isinstance(value, bool):
+    if kind in (int, float) and isinstance(value, Integral) and not isinstance(value, bool):
         return kind(value)
-    if kind in (int, float) and isinstance(value, float | str):
+    if kind in (int, float) and isinstance(value, Real | str) and not isinstance(value, bool):
         try:
             if kind is float or float(value).is_integer():
                 return kind(value if str(value).isdigit() else float(value))
         except ValueError:
             pass
     hint = ". Lists belong in a study, for `mpidec compare`" if isinstance(value, list) else ""
-    raise InputError(f"{name.replace('_', '-')} must be {_KINDS[kind]}, not {value!r}{hint}")
+    raise InputError(f"{name.replace('_', '-')} must be {_KINDS[kind]}, not {value!r:.60}{hint}")
 
 
-def read_toml(path: str | Path) -> dict[str, Any]:
+def read_toml(path: str | Path) -> dict[str, object]:
     """The tables of a TOML file."""
     try:
         return tomllib.loads("".join(read_lines(path, "configuration file")))
@@ -141,7 +157,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{str(path)!r} is not valid TOML: {error}") from None
 
 
-def read_job(path: str | Path | None, flags: Mapping[str, Any]) -> Job:
+def read_job(path: str | Path | None, flags: Mapping[str, object]) -> Job:
     """The job in a TOML file, if there is one, with ``flags`` taking precedence."""
     options = read_toml(path) if path else {}
     try:

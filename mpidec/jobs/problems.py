@@ -2,19 +2,22 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, TypedDict
 
 import numpy as np
 
-from mpidec.agents import Placement
+from mpidec.exchange.placement import Placement
 from mpidec.data.table import Shard
-from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersNetwork
-from mpidec.jobs.options import Job
+from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersModel
+from mpidec.jobs.setting import Problem, Setting
 from mpidec.jobs.shards import Shards, load_shards, show_label
-from mpidec.objectives import REGULARIZERS, LeastSquares, Logistic, Softmax
-from mpidec.objectives.regularizers import Penalty
+from mpidec.objectives import LeastSquares, Logistic, Softmax
+from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.regularizers import Penalty, Regularizer
 from mpidec.record.meter import Metrics
-from mpidec.runner.prepare import Task, require_room
+from mpidec.runner.layout import require_room
+from mpidec.runner.task import Task
 from mpidec.support import limits
 from mpidec.support.errors import InputError, require_number
 from mpidec.support.spec import Catalogue
@@ -24,6 +27,13 @@ from mpidec.transport.base import Transport
 _HARMLESS_SPREAD = 1e6
 
 
+class _Options(TypedDict):
+    l2: float
+    batch: int | None
+    intercept: bool
+    weight: float
+
+
 @dataclass(frozen=True)
 class LinearProblem:
     l2: float = 0.0
@@ -31,6 +41,7 @@ class LinearProblem:
     intercept: bool = False
 
     name: ClassVar[str]
+    dtype: ClassVar[str] = "float64"
 
     def __post_init__(self) -> None:
         require_number("l2", self.l2)
@@ -38,23 +49,24 @@ class LinearProblem:
         if self.intercept not in (True, False):
             raise InputError(f"intercept must be true or false, not {self.intercept!r}")
 
-    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
         raise NotImplementedError
 
-    def task(self, transport: Transport, placement: Placement, job: Job, dtype: str, algorithm: Any) -> Task:
+    def task(self, setting: Setting) -> Task:
         """Load this rank's rows. Each f_i weighs its losses by n/m, so the mean f_i is the pooled problem."""
+        transport, placement, job, dtype = setting.transport, setting.placement, setting.job, setting.dtype
         with transport.agreed():
             if job.data is None:
                 raise InputError("give the rows with --data: a file, a pattern with {agent}, or synthetic")
         shards = load_shards(transport, placement, job, self.name, dtype)
         schema = shards.schema
-        outputs = len(schema.classes) if self.name == "softmax" else 1
+        outputs = len(schema.classes or ()) if self.name == "softmax" else 1
         d = outputs * (schema.features + self.intercept)
         with transport.agreed():
             limits.require_dimension(d, f"the data's {schema.features:,} features")
             require_room(transport, placement, d, np.dtype(dtype).itemsize)
             models = self._models(shards, placement, l2=self.l2, batch=job.batch)
-            regularizer = self._regularizer(job, outputs * self.intercept)
+            regularizer = self._regularizer(setting.regularizer, outputs * self.intercept)
         notes, spread = [], _curvature_spread(transport, models)
         if spread > _HARMLESS_SPREAD:
             notes.append(
@@ -64,18 +76,17 @@ class LinearProblem:
             notes.append(f"The positive class is {show_label(schema.classes[1])}.")
         if schema.columns:
             notes.append(f"The label is the column {schema.columns[1]!r}.")
-        about = {"rows": shards.rows, "features": schema.features, "classes": schema.classes, "notes": notes}
-        task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about)
+        about: dict[str, object] = {"rows": shards.rows, "features": schema.features, "classes": schema.classes}
+        task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about, notes=notes)
         if job.test_data:
             task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
         return task
 
-    def _models(self, shards: Shards, placement: Placement, **options: Any) -> dict[int, Any]:
-        options |= {"intercept": self.intercept, "weight": placement.agents / shards.rows}
-        return {i: self.model(shard, shards.schema.classes, **options) for i, shard in shards.local.items()}
+    def _models(self, shards: Shards, placement: Placement, l2: float = 0.0, batch: int | None = None) -> dict[int, LinearModel]:
+        options = _Options(l2=l2, batch=batch, intercept=self.intercept, weight=placement.agents / shards.rows)
+        return {i: self.model(shard, shards.schema.classes or (), options) for i, shard in shards.local.items()}
 
-    def _regularizer(self, job: Job, free: int) -> Any:
-        given = REGULARIZERS.coerce(job.regularizer)
+    def _regularizer(self, given: Regularizer | None, free: int) -> Regularizer | None:
         if given is None and not self.l1:
             return None
         if isinstance(given := given or Penalty(), Penalty):
@@ -91,13 +102,13 @@ class LinearProblem:
             model = models.get(agent)  # a small test set leaves some agents without rows
             values = {"test_loss": model.value(x) if model else 0.0}
             if self.name != "least-squares":
-                values["test_accuracy"] = model.weight * model.correct(x) if model else 0.0
+                values["test_accuracy"] = model.weight * model.correct(x) if isinstance(model, Logistic | Softmax) else 0.0
             return values
 
         return metrics
 
 
-def _curvature_spread(transport: Transport, models: dict[int, Any]) -> float:
+def _curvature_spread(transport: Transport, models: dict[int, LinearModel]) -> float:
     """The ratio of the largest curvature along a column to the smallest, among columns that hold data."""
     ends = []
     for model in models.values():
@@ -113,7 +124,7 @@ class LeastSquaresProblem(LinearProblem):
 
     name = "least-squares"
 
-    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
         return LeastSquares(shard.X, 2 * shard.y - 1 if classes else shard.y, **options)
 
 
@@ -122,7 +133,7 @@ class LogisticProblem(LinearProblem):
 
     name = "logistic"
 
-    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
         return Logistic(shard.X, shard.y, **options)
 
 
@@ -131,14 +142,14 @@ class SoftmaxProblem(LinearProblem):
 
     name = "softmax"
 
-    def model(self, shard: Shard, classes: Any, **options: Any) -> Any:
+    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
         return Softmax(shard.X, shard.y, len(classes), **options)
 
 
-PROBLEMS = Catalogue(
+PROBLEMS: Catalogue[Problem] = Catalogue(
     "problem",
     {
         **{problem.name: problem for problem in (LeastSquaresProblem, LogisticProblem, SoftmaxProblem)},
-        **{"mlp": MLP, "lenet": LeNet, "resnet18": ResNet18, "network": UsersNetwork},
+        **{"mlp": MLP, "lenet": LeNet, "resnet18": ResNet18, "network": UsersModel},
     },
 )

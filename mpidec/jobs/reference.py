@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from mpidec.agents import Functions, Network, Placement
-from mpidec.objectives.regularizers import apply_prox
-from mpidec.runner.distance import measure_distance
-from mpidec.runner.prepare import Task
+from mpidec.agents import Functions, Network
+from mpidec.agents.averaging import lead
+from mpidec.exchange.placement import Placement
+from mpidec.objectives import REGULARIZERS
+from mpidec.objectives.regularizers import Regularizer, apply_prox
+from mpidec.runner.nearness import measure_distance
+from mpidec.runner.task import Task
 from mpidec.support.errors import InputError
 from mpidec.transport.base import Transport
 
@@ -20,9 +22,10 @@ _TOL = 1e-10
 
 def reference_solution(transport: Transport, placement: Placement, task: Task) -> np.ndarray:
     """The minimiser in float64, on every rank. Its traffic counts as set-up."""
-    net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]), regularizer=task.regularizer)
     with transport.agreed():
-        f = Functions(net, [task.local(agent) for agent in net.local])
+        regularizer = None if task.regularizer is None else REGULARIZERS.coerce(task.regularizer)
+        net = Network(transport, placement, np.zeros(np.shape(task.x0)[-1]), regularizer=regularizer)
+        f = Functions(net, [task.objective_of(agent) for agent in net.local])
     L = f.constants.exact_pooled_L
 
     def gradient(i: int, x: np.ndarray) -> np.ndarray:
@@ -30,7 +33,7 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
         f.full_gradient(i, x, out)
         return out
 
-    x = net.lead(lambda mean: minimise(mean, net.d, 1 / L, task.regularizer), gradient, float)
+    x = lead(net, lambda mean: minimise(mean, net.d, 1 / L, regularizer), gradient, float)
     found = transport.announce(x is not None)
     x = np.zeros(net.d) if x is None else x
     transport.broadcast(x)
@@ -45,7 +48,7 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
     return x
 
 
-def minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Any) -> Any:
+def minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Regularizer | None) -> np.ndarray | None:
     """The minimiser to rounding error, or None."""
     x, ahead, streak = np.zeros(d), np.zeros(d), 0
     best, best_at = math.inf, 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpidec.agents import Placement
+from mpidec.exchange.placement import Placement
 from mpidec.data import sources
 from mpidec.data.table import Shard, Table
 from mpidec.jobs.options import Job

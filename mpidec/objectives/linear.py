@@ -86,6 +86,7 @@ class LinearModel:
         self._all = np.arange(self.rows)
         stripes = min(_MOST_STRIPES, len(values) * self.outputs // max(_STRIPE_WORK, 40 * self.dimension))
         self._scores = list(np.empty((max(stripes, 1), self.outputs + 16))[:, :-16])
+        self.batch = int(batch) if batch is not None and batch < self.rows else None
         if batch is not None and batch < self.rows:
             self._batch, self._swaps = np.empty((2, batch), np.int64)
             self.sample = self._sample

@@ -1,16 +1,13 @@
-"""The nonsmooth term R, through its proximal map.
-
-A regulariser has ``value(x)`` and ``prox(x, stepsize)``, which works in place. One that acts on each
-coordinate alone also has ``part(start, stop, d)``, which gives R on a slice and lets a master be sharded.
-"""
+"""The nonsmooth term R, through its proximal map."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpidec.kernels import kernel, reordering_kernel
 from mpidec.support.errors import InputError, require_number
@@ -21,8 +18,14 @@ class Regularizer(Protocol):
     def value(self, x: np.ndarray) -> float:
         """R(x)."""
 
-    def prox(self, x: np.ndarray, stepsize: float) -> np.ndarray | None:
+    def prox(self, x: np.ndarray, stepsize: float) -> ArrayLike | None:
         """Apply the proximal map to ``x`` in place, or return its result."""
+
+
+@runtime_checkable
+class Separable(Protocol):
+    def part(self, start: int, stop: int, d: int) -> Regularizer:
+        """R on a slice of the coordinates. Having this lets a master be sharded."""
 
 
 def apply_prox(regularizer: Regularizer, x: np.ndarray, stepsize: float) -> np.ndarray:
@@ -32,14 +35,19 @@ def apply_prox(regularizer: Regularizer, x: np.ndarray, stepsize: float) -> np.n
     return x
 
 
+def project(regularizer: Regularizer | None, x: np.ndarray) -> np.ndarray:
+    """Move ``x`` into R's domain, in place, and return it. That is all that a prox does with next to no step."""
+    return x if regularizer is None else apply_prox(regularizer, x, 1e-30)
+
+
 @dataclass(frozen=True)
 class Penalty:
     """l1 |x|_1 + (l2/2) |x|^2 on the box [lower, upper], for all but the last ``free`` coordinates."""
 
     l1: float = 0.0
     l2: float = 0.0
-    lower: Any = -math.inf
-    upper: Any = math.inf
+    lower: ArrayLike = -math.inf
+    upper: ArrayLike = math.inf
     free: int = 0
 
     def __post_init__(self) -> None:
@@ -99,7 +107,7 @@ def ElasticNet(l1: float, l2: float) -> Penalty:
     return Penalty(l1=l1, l2=l2)
 
 
-def Box(lower: Any = -math.inf, upper: Any = math.inf) -> Penalty:
+def Box(lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf) -> Penalty:
     """lower <= x <= upper, with numbers or vectors as bounds."""
     return Penalty(lower=lower, upper=upper)
 
@@ -121,10 +129,15 @@ class Prox:
     """
 
     def __init__(
-        self, prox: Callable[[np.ndarray, float], Any], value: Callable[[np.ndarray], float] | None = None
+        self, prox: Callable[[np.ndarray, float], ArrayLike | None], value: Callable[[np.ndarray], float] | None = None
     ) -> None:
-        self.prox = prox
-        self.value = value or (lambda x: 0.0)
+        self._prox, self._value = prox, value
+
+    def prox(self, x: np.ndarray, stepsize: float) -> ArrayLike | None:
+        return self._prox(x, stepsize)
+
+    def value(self, x: np.ndarray) -> float:
+        return self._value(x) if self._value else 0.0
 
 
-REGULARIZERS = Catalogue("regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative})
+REGULARIZERS: Catalogue[Regularizer] = Catalogue("regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative})

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpidec.support.errors import InputError, require_number
 
 
+@runtime_checkable
 class Objective(Protocol):
     """An f_i that writes its gradient in place. ``Smooth`` is the simpler way to give one.
 
@@ -19,8 +21,8 @@ class Objective(Protocol):
     def value(self, x: np.ndarray) -> float:
         """f_i(x)."""
 
-    def grad(self, x: np.ndarray, out: np.ndarray) -> None:
-        """Write the gradient at ``x`` into ``out``."""
+    def grad(self, x: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        """Write the gradient at ``x`` into ``out``, or return it."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,35 @@ class Smooth:
         ``grad``. Draw from the NumPy generator ``rng``, and the run is reproducible and resumable.
     """
 
-    value: Callable[[np.ndarray], Any]
-    grad: Callable[[np.ndarray], Any]
+    value: Callable[[np.ndarray], ArrayLike]
+    grad: Callable[[np.ndarray], ArrayLike]
     L: float | None = None
     mu: float | None = None
-    sample: Callable[[np.ndarray, np.random.Generator], Any] | None = None
+    sample: Callable[[np.ndarray, np.random.Generator], ArrayLike] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("value", "grad"):
-            if not callable(getattr(self, name)):
-                raise InputError(f"{name} must be a function of x, not {type(getattr(self, name)).__name__}")
+        for name, function in (("value", self.value), ("grad", self.grad)):
+            if not callable(function):
+                raise InputError(f"{name} must be a function of x, not {type(function).__name__}")
         require_number("L", self.L)
         require_number("mu", self.mu)
+
+
+#: What ``local(i)`` may return.
+AgentObjective = Smooth | Objective
+
+
+# An objective's optional members may be absent or None, so they are looked up by name, here alone.
+
+
+def stated_constant(objective: AgentObjective, name: Literal["L", "mu"]) -> float | None:
+    value = getattr(objective, name, None)
+    return None if value is None else float(value)
+
+
+def sampler_of(objective: AgentObjective) -> Callable[..., ArrayLike | None] | None:
+    return getattr(objective, "sample", None)
+
+
+def digest_of(objective: AgentObjective) -> str | None:
+    return getattr(objective, "digest", None)

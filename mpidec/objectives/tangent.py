@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from mpidec.objectives.regularizers import Penalty, Regularizer, apply_prox
+from mpidec.support.krylov import norm
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -60,7 +61,7 @@ class _OfProx:
     """From differences of a user's proximal map, around a gradient step that is far shorter than x."""
 
     def __init__(self, regularizer: Regularizer, x: np.ndarray, gradient: np.ndarray) -> None:
-        size, pull = (math.sqrt(np.square(v).sum()) for v in (x, gradient))
+        size, pull = norm(x), norm(gradient)
         self._regularizer, self._nudge = regularizer, 1e-7 * (size or 1.0)
         self._stepsize = 100 * self._nudge / (pull or 1.0)
         # The iterate may lie off R's domain by its rounding, which is no slope.
@@ -70,7 +71,7 @@ class _OfProx:
         self.blur = 1e-9 * pull
 
     def free(self, v: np.ndarray) -> np.ndarray:
-        h = self._nudge / (math.sqrt(np.square(v).sum()) or 1.0)
+        h = self._nudge / (norm(v) or 1.0)
         ahead, behind = (apply_prox(self._regularizer, self._z + s * v, self._stepsize) for s in (h, -h))
         return (ahead - behind) / (2 * h)
 

@@ -10,9 +10,7 @@ from collections.abc import Iterator
 import h5py
 import numpy as np
 
-from mpidec.agents import Network
-from mpidec.agents.network import Kept
-from mpidec.agents.state import State
+from mpidec.agents import Network, State
 from mpidec.record.result import checksum
 from mpidec.record.undeclared import Copies, Undeclared, read_copies, write_copies
 from mpidec.support.errors import InputError
@@ -34,43 +32,33 @@ def _tiles(name: str, rows: range, columns: slice, entries: int) -> Iterator[Til
             yield name, top, min(top + height, rows.stop), left, min(left + width, columns.stop)
 
 
-def variables(net: Network, state: State) -> list[tuple[str, Kept]]:
-    """By name, the arrays that ``state`` took from the network's ``zeros``, ``x0``, ``model`` and so on."""
-    named, unnamed = [], dict(net.kept)
-    for prefix, holder in [("", state), *(("master_", piece) for piece in getattr(state, "served", ()))]:
-        for name, value in vars(holder).items():
-            if kept := unnamed.pop(id(value), None):
-                named.append((prefix + name, kept))
-    return named + [(f"unnamed_{i}", kept) for i, kept in enumerate(unnamed.values())]
-
-
 class Checkpointer:
     def __init__(self, net: Network, state: State) -> None:
-        self._net, self._kept = net, variables(net, state)
+        self._net, self._variables = net, net.variables.named(state)
         self._undeclared = Undeclared(net, state)
         self._copies: Copies = {}
         self._lost: list[str] = []
         entries = max(_WAVE // net.transport.size, 2**12)
         self._sources = [
-            (tile, kept)
-            for name, kept in self._kept
-            if kept.owned
-            for tile in _tiles(name, range(kept.rows[0], kept.rows[0] + kept.owned), kept.columns, entries)
+            (tile, variable)
+            for name, variable in self._variables
+            if variable.owned
+            for tile in _tiles(name, range(variable.rows[0], variable.rows[0] + variable.owned), variable.columns, entries)
         ]
-        plans = net.transport.collect([{n: k.height for n, k in self._kept}, [t for t, _ in self._sources]])
-        self._heights: dict[str, int] = dict(sorted(item for heights, _ in plans for item in heights.items()))
-        self._plan: list[list[Tile]] = [tiles for _, tiles in plans]
+        ranks = net.transport.collect([{n: k.shape for n, k in self._variables}, [t for t, _ in self._sources]])
+        self._shapes = dict(sorted((name, tuple(shape)) for shapes, _ in ranks for name, shape in shapes.items()))
+        self._tiles_of: list[list[Tile]] = [tiles for _, tiles in ranks]
 
     def gathered(self) -> Iterator[tuple[Tile, np.ndarray]]:
         """Every tile with its values, on rank 0. All ranks must run this iterator to its end."""
         self._copies, self._lost = self._undeclared.gather()
-        for turn in range(max(map(len, self._plan))):
+        for turn in range(max(map(len, self._tiles_of))):
             part = np.empty(0, self._net.dtype)
             if turn < len(self._sources):
-                (_, top, bottom, left, right), kept = self._sources[turn]
-                row, column = kept.rows[0], kept.columns.start
-                part = kept.array[top - row : bottom - row, left - column : right - column].ravel()
-            tiles = [rank[turn] if turn < len(rank) else ("", 0, 0, 0, 0) for rank in self._plan]
+                (_, top, bottom, left, right), variable = self._sources[turn]
+                row, column = variable.rows[0], variable.columns.start
+                part = variable.array[top - row : bottom - row, left - column : right - column].ravel()
+            tiles = [rank[turn] if turn < len(rank) else ("", 0, 0, 0, 0) for rank in self._tiles_of]
             counts = [(bottom - top) * (right - left) for _, top, bottom, left, right in tiles]
             whole = self._net.transport.gather(part, counts)
             if self._net.transport.rank == 0:
@@ -80,8 +68,7 @@ class Checkpointer:
 
     def write(self, group: h5py.Group, tiles: Iterator[tuple[Tile, np.ndarray]]) -> None:
         """On rank 0: store what ``gathered`` yields."""
-        shapes = {name: (height, self._net.d) for name, height in self._heights.items()}
-        datasets = {name: group.create_dataset(name, shape, self._net.dtype) for name, shape in shapes.items()}
+        datasets = {name: group.create_dataset(name, shape, self._net.dtype) for name, shape in self._shapes.items()}
         for dataset in datasets.values():
             dataset.attrs["units"] = "1"
         checksums = []
@@ -99,7 +86,7 @@ class Checkpointer:
         with transport.agreed():
             if group is not None:
                 saved = {name: dataset.shape for name, dataset in group.items() if name != _UNDECLARED}
-                if saved != {name: (height, net.d) for name, height in self._heights.items()}:
+                if saved != self._shapes:
                     raise InputError(f"the checkpoint's variables {saved} are not this algorithm's")
                 if lost := json.loads(group.attrs.get("unsaved", "[]")):
                     raise InputError(
@@ -108,18 +95,18 @@ class Checkpointer:
                     )
         copies = read_copies(group[_UNDECLARED]) if group is not None and _UNDECLARED in group else {}
         self._undeclared.restore(copies, same_placement)
-        for name, height in self._heights.items():
-            for _, top, bottom, left, right in _tiles(name, range(height), slice(0, net.d), _WAVE):
+        for name, (height, width) in self._shapes.items():
+            for _, top, bottom, left, right in _tiles(name, range(height), slice(0, width), _WAVE):
                 values = np.empty((bottom - top, right - left), net.dtype)
                 if group is not None:
                     values[...] = group[name][top:bottom, left:right]
                 transport.broadcast(values.reshape(-1))
-                for kept in (kept for other, kept in self._kept if other == name):
-                    rows, offset = np.array(kept.rows, int), kept.columns.start
+                for variable in (variable for other, variable in self._variables if other == name):
+                    rows, offset = np.array(variable.rows, int), variable.columns.start
                     inside = np.flatnonzero((rows >= top) & (rows < bottom))
-                    a, b = max(left, offset), min(right, kept.columns.stop)
+                    a, b = max(left, offset), min(right, variable.columns.stop)
                     if a < b:
-                        kept.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]
+                        variable.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]
 
 
 def verify(group: h5py.Group) -> None:

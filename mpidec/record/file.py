@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import h5py
 
@@ -19,13 +19,16 @@ from mpidec.record.writer import Heartbeat, signature
 from mpidec.support.errors import InputError, WriteError
 from mpidec.support.files import replacing
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 
 class _Shielded(io.FileIO):
     """Keeps a failed write from HDF5, which can crash on a full disk, and remembers it."""
 
     error: OSError | None = None
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "ReadableBuffer") -> int:
         rest = memoryview(data).cast("B")
         size = len(rest)
         try:
@@ -59,6 +62,13 @@ def require_writable(path: Path, overwrite: bool) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"cannot write {name}: {error.strerror}") from None
+
+
+def holds_work(path: Path) -> bool:
+    """Whether there is a file that is worth more than the record of a run that came to nothing."""
+    with contextlib.suppress(InputError), opened(path) as file:
+        return "checkpoint" in file or file.attrs["status"] not in ("diverged", "failed")
+    return os.path.exists(path) and os.path.getsize(path) > 0
 
 
 def remove_leftovers(path: Path) -> None:

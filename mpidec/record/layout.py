@@ -1,10 +1,18 @@
 """The datasets of the result file, each with its unit and meaning. docs/formats.md describes the whole."""
 
 import re
+from typing import Any
+
+import numpy as np
 
 from mpidec.support.errors import InputError
 
 FORMAT_VERSION = 1
+
+#: Datasets by path.
+Tables = dict[str, np.ndarray]
+#: An attribute's parsed JSON, whose values have no one type.
+Json = dict[str, Any]
 
 #: Per rank, the parts of its time and the purposes of its collectives.
 TIMES = ("gradient", "codec", "waiting", "update", "bookkeeping")
@@ -39,7 +47,7 @@ DATASETS = {
     "edges/links": ("agent", "sending and receiving agent; -1 is the master"),
     "edges/payload_bytes": ("B", "bytes of the messages on each edge, whether or not they left a rank"),
     "edges/messages": ("messages", "messages on each edge"),
-    "edges/weights": ("1", "W's entry for each edge, before any rescaling to the algorithm's lambda_min"),
+    "edges/weights": ("1", "a symmetric W's entry for each edge, before any rescaling to the algorithm's lambda_min"),
     "edges/agent_ranks": ("rank", "the rank that holds each agent"),
     "ranks/hosts": ("name", "each rank's host"),
     "ranks/blas_threads": ("threads", "the size of each rank's BLAS thread pool"),

@@ -6,16 +6,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from mpidec.agents import Functions
-from mpidec.agents.ports import MASTER
-from mpidec.record.layout import PURPOSES, TIMES
-
-Tables = dict[str, np.ndarray]
+from mpidec.exchange.tally import summed
+from mpidec.graphs.plan import MASTER
+from mpidec.record.layout import PURPOSES, TIMES, Tables
 
 _RANK_COLUMNS = [f"ranks/{part}_seconds" for part in TIMES] + [f"bookkeeping/{p}_bytes" for p in PURPOSES]
+#: What a rank's report starts with. Then come its links, and then any edges.
+_STEPPING, _EDGE_BYTES, _COORDINATES, _LINKS, _RANKS_OWN = range(5)
+_HEAD = _RANKS_OWN + len(_RANK_COLUMNS)
+_COUNTS = ("payload_bytes", "messages")
 
 
 class Ledger:
     """Totals since round 0. ``earlier`` holds the tables of the file that a resumed run continues.
+
+    Links join ranks, and edges join agents. Each is a row of integers: its two ends, its bytes and its messages,
+    and for a link the kernel's count of TCP bytes. One that has carried nothing has no row.
 
     Attributes
     ----------
@@ -25,52 +31,26 @@ class Ledger:
 
     def __init__(self, f: Functions, earlier: Mapping[str, np.ndarray]) -> None:
         self._f, self._net, self._earlier = f, f.net, earlier
-        net, transport = f.net, f.net.transport
         self.stepping = self.pausing = 0.0
         self._tcp: Counter[int] = Counter()
         self._tcp_start: Mapping[int, int] = {}
-        self._peers = sorted({lane.peer for lane in transport.lanes})
-        peers = transport.collect(self._peers)
-        head = 1 + len(_RANK_COLUMNS) + 3
-        self._counts = [head + 3 * (n + len(p)) for n, p in zip(net.placement.counts, peers, strict=True)]
-        if transport.rank:
-            return
-        starts = np.cumsum([0, *self._counts[:-1]])
-        self._heads = starts[:, np.newaxis] + np.arange(head)
-        triples = np.setdiff1d(np.arange(sum(self._counts)), self._heads).reshape(-1, 3)
-        pairs = zip(net.placement.counts, peers, strict=True)
-        is_agent = np.concatenate([np.arange(n + len(p)) < n for n, p in pairs])
-        self._agent_rows, self._link_rows = triples[is_agent], triples[~is_agent]
-
-        now = [(rank, peer) for rank, row in enumerate(peers) for peer in row]
-        before = list(map(tuple, earlier.get("traffic/links", np.empty((0, 2), int)).tolist()))
-        position = {link: i for i, link in enumerate(sorted({*now, *before}))}
-        self.links = np.array(list(position), np.int64).reshape(-1, 2)
-        self._now, self._before = [position[link] for link in now], [position[link] for link in before]
-        self._base = np.zeros((len(position), 3), np.int64)
+        self._heads = np.zeros((0, _HEAD))
+        self._earlier_links, self._earlier_edges = np.empty((0, 5), np.int64), np.empty((0, 4), np.int64)
         self._link_history: list[np.ndarray] = []
         if earlier:
-            self._take_up(position)
-        self._edges = self._agent_edges()
-        self._latest = np.zeros(0)
+            self._take_up()
+        self._links, self._edges = self._earlier_links, self._earlier_edges
 
-    def _take_up(self, position: dict[tuple[int, int], int]) -> None:
-        earlier = self._earlier
-        history = np.zeros((len(earlier["history/round"]), len(position), 2), np.int64)
-        for column, name in enumerate(("payload_bytes", "messages")):
-            self._base[self._before, column] = earlier[f"traffic/{name}"]
-            history[:, self._before, column] = earlier[f"traffic/{name}_history"]
-        self._link_history = list(history)
+    def _take_up(self) -> None:
+        earlier, links = self._earlier, self._earlier["traffic/links"]
+        records = zip(*(earlier[f"traffic/{name}_history"] for name in _COUNTS), strict=True)
+        self._link_history = [np.column_stack([links, sizes, messages]) for sizes, messages in records]
+        tables = [np.column_stack([links, *(earlier[f"traffic/{name}"] for name in _COUNTS), 0 * links[:, 0]])]
         if "traffic/tcp_links" in earlier:
-            over_tcp = [position[a, b] for a, b in earlier["traffic/tcp_links"].tolist()]
-            self._base[over_tcp, 2] = earlier["traffic/tcp_bytes"]
-
-    def _agent_edges(self) -> np.ndarray:
-        if self._net.placement.master:
-            edges = np.column_stack([np.arange(self._net.agents), np.full(self._net.agents, MASTER)])
-        else:
-            edges = self._net.mixing.edges
-        return np.concatenate([edges, edges[:, ::-1]])
+            ends = earlier["traffic/tcp_links"]
+            tables.append(np.column_stack([ends, 0 * ends, earlier["traffic/tcp_bytes"]]))
+        self._earlier_links = summed(tables)
+        self._earlier_edges = np.column_stack([earlier[f"edges/{name}"] for name in ("links", *_COUNTS)])
 
     def start_rounds(self) -> None:
         """Collectives share the algorithm's sockets, so the kernel's counts are read around each stretch."""
@@ -80,44 +60,46 @@ class Ledger:
         for peer, sent in self._net.transport.tcp_sent().items():
             self._tcp[peer] += sent - self._tcp_start[peer]
 
-    def collect(self) -> None:
-        """Bring every rank's counters to rank 0."""
-        net, transport = self._net, self._net.transport
-        senders = {agent: [0, 0, 0] for agent in (MASTER, *net.local)}
-        for outbox in net.outboxes:
-            for agent, size in zip(outbox.senders, outbox.bytes, strict=True):
-                totals = senders[agent]
-                totals[0] += size
-                totals[1] += outbox.messages
-                totals[2] += outbox.messages * outbox.width
-        links = {peer: [0, 0, self._tcp[peer]] for peer in self._peers}
+    def collect(self, edges: bool = False) -> None:
+        """Bring every rank's counters to rank 0. Those of single ``edges`` are needed only for ``tables``."""
+        transport, report = self._net.transport, self._report(edges)
+        lengths = transport.gather(np.array([len(report)]), [1] * transport.size)
+        whole = transport.gather(report, lengths.tolist())
+        if transport.rank:
+            return
+        reports = np.split(whole, np.cumsum(lengths)[:-1])
+        self._heads = np.array([report[:_HEAD] for report in reports])
+        parts = [np.split(report[_HEAD:].astype(np.int64), [5 * int(report[_LINKS])]) for report in reports]
+        self._links = summed([self._earlier_links, *(links.reshape(-1, 5) for links, _ in parts)])
+        if edges:
+            self._edges = summed([self._earlier_edges, *(rows.reshape(-1, 4) for _, rows in parts)])
+
+    def _report(self, edges: bool) -> np.ndarray:
+        wire, transport = self._net.wire, self._net.transport
+        links: dict[int, list[int]] = {}
         for lane in transport.lanes:
-            links[lane.peer][0] += lane.bytes
-            links[lane.peer][1] += lane.messages
-        parts = [self._f.seconds, net.codec_seconds, transport.waited]
-        row = [self.stepping, *parts, max(self.stepping - sum(parts), 0), self.pausing]
-        row += [transport.bookkeeping[purpose] for purpose in PURPOSES]
-        row += [count for triple in (*senders.values(), *links.values()) for count in triple]
-        self._latest = transport.gather(np.array(row, float), self._counts)
-
-    def _link_totals(self) -> np.ndarray:
-        totals = self._base.copy()
-        totals[self._now] += self._latest[self._link_rows].astype(np.int64)
-        return totals
-
-    def _edge_totals(self) -> np.ndarray:
-        """Bytes, messages and coordinates on each edge since the run was last started."""
-        master = self._latest[self._heads[:, -3:]].sum(axis=0, keepdims=True)
-        return np.concatenate([self._latest[self._agent_rows], master]).astype(np.int64)[self._edges[:, 0]]
+            if lane.messages:
+                link = links.setdefault(lane.peer, [transport.rank, lane.peer, 0, 0, self._tcp[lane.peer]])
+                link[2] += lane.bytes
+                link[3] += lane.messages
+        parts = [self._f.seconds, wire.codec_seconds, transport.waited]
+        report = [self.stepping, *wire.edge_totals(), len(links)]
+        report += [*parts, max(self.stepping - sum(parts), 0), self.pausing]
+        report += [transport.bookkeeping[purpose] for purpose in PURPOSES]
+        report += [number for link in links.values() for number in link]
+        return np.concatenate([report, wire.edge_counts().ravel()]) if edges else np.array(report, float)
 
     def entry(self) -> dict[str, float]:
         """On rank 0: the history's running totals at the last ``collect``."""
-        links, edges = self._link_totals(), self._edge_totals().sum(axis=0).tolist()
-        self._link_history.append(links[:, :2])
-        sent = links.sum(axis=0).tolist()
-        fresh = {"seconds": self._latest[self._heads[:, 0]].max(), "edge_bytes": edges[0], "dense_bytes": 4 * edges[2]}
+        self._link_history.append(self._links[:, :4])
+        heads, (size, messages) = self._heads, self._links[:, 2:4].sum(axis=0).tolist()
+        fresh = {
+            "seconds": heads[:, _STEPPING].max(),
+            "edge_bytes": int(heads[:, _EDGE_BYTES].sum()),
+            "dense_bytes": 4 * int(heads[:, _COORDINATES].sum()),
+        }
         totals = {name: self._earlier.get(f"history/{name}", [0])[-1] + value for name, value in fresh.items()}
-        return {"payload_bytes": sent[0], "messages": sent[1], **totals}
+        return {"payload_bytes": size, "messages": messages, **totals}
 
     def drop_entry(self) -> None:
         """Forget the last entry."""
@@ -125,23 +107,37 @@ class Ledger:
 
     def tables(self) -> Tables:
         """On rank 0: the datasets at the last ``collect``."""
-        net, earlier = self._net, self._earlier
-        links, edges, history = self._link_totals(), self._edge_totals(), np.array(self._link_history)
-        tables = {"traffic/links": self.links, "edges/links": self._edges}
-        for column, name in enumerate(("payload_bytes", "messages")):
-            tables[f"traffic/{name}"] = links[:, column]
-            tables[f"traffic/{name}_history"] = history[:, :, column]
-            tables[f"edges/{name}"] = edges[:, column] + earlier.get(f"edges/{name}", 0)
-        # A socket that took less than the payload only accompanies another transport.
-        if (over_tcp := (links[:, 2] > 0) & (links[:, 2] >= links[:, 0])).any():
-            tables |= {"traffic/tcp_links": self.links[over_tcp], "traffic/tcp_bytes": links[over_tcp, 2]}
-        if not net.placement.master:
-            tables["edges/weights"] = np.tile(net.mixing.weights, 2)
-        tables["edges/agent_ranks"] = np.repeat(np.arange(net.transport.size), net.placement.counts)
-        for name, column in zip(_RANK_COLUMNS, self._latest[self._heads[:, 1:-3]].T, strict=True):
-            before = earlier.get(name, np.zeros(0))
+        tables = self._traffic_tables() | self._edge_tables()
+        for name, column in zip(_RANK_COLUMNS, self._heads[:, _RANKS_OWN:].T, strict=True):
+            before = self._earlier.get(name, np.zeros(0))
             total = np.zeros(max(len(before), len(column)), np.int64 if name.endswith("bytes") else float)
             total[: len(column)] = column
             total[: len(before)] += before.astype(total.dtype)
             tables[name] = total
         return tables
+
+    def _traffic_tables(self) -> Tables:
+        links, code = self._links, [2**32, 1]
+        history = np.zeros((len(self._link_history), len(links), 2), np.int64)
+        for record, then in zip(history, self._link_history, strict=True):
+            record[np.searchsorted(links[:, :2] @ code, then[:, :2] @ code)] = then[:, 2:]
+        tables = {"traffic/links": links[:, :2]}
+        for column, name in enumerate(_COUNTS):
+            tables |= {f"traffic/{name}": links[:, 2 + column], f"traffic/{name}_history": history[:, :, column]}
+        # A socket that took less than the payload only accompanies another transport.
+        if (over_tcp := (links[:, 4] > 0) & (links[:, 4] >= links[:, 2])).any():
+            tables |= {"traffic/tcp_links": links[over_tcp, :2], "traffic/tcp_bytes": links[over_tcp, 4]}
+        return tables
+
+    def _edge_tables(self) -> Tables:
+        """Edges towards the master or a later agent come first, and then those that lead back."""
+        net = self._net
+        ends = np.where(self._edges[:, :2] == MASTER, net.agents, self._edges[:, :2])
+        pairs = np.sort(ends, axis=1) @ [net.agents + 1, 1]
+        order = np.lexsort((pairs, ends[:, 0] > ends[:, 1]))
+        edges = self._edges[order]
+        tables = {"edges/links": edges[:, :2], "edges/payload_bytes": edges[:, 2], "edges/messages": edges[:, 3]}
+        if not net.placement.master and net.graphs.symmetric:
+            places = np.searchsorted(net.mixing.edges @ [net.agents + 1, 1], pairs[order])
+            tables["edges/weights"] = net.mixing.weights[places]
+        return tables | {"edges/agent_ranks": net.placement.owners}

@@ -1,15 +1,16 @@
 """Measuring the iterates. Each agent contributes a short row of numbers, and rank 0 adds them in agent order."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mpidec.agents import Functions
-from mpidec.agents.state import State
+from mpidec.agents import Functions, State
+from mpidec.agents.averaging import average
+from mpidec.agents.state import iterate_of
 from mpidec.objectives.linear import LinearModel
-from mpidec.objectives.regularizers import apply_prox
+from mpidec.objectives.regularizers import Regularizer, apply_prox, project
 from mpidec.record import sketch
 from mpidec.record.layout import metric_name
 from mpidec.record.sketch import squared_distance
@@ -19,11 +20,9 @@ Metrics = Callable[[int, np.ndarray], Mapping[str, float]]
 
 _VALUE, _GRADIENT, _SIZE, _DISTANCE, _FIXED = range(5)
 _NOTHING = np.empty(0)
-#: Forming the agents' mean costs compressed gossip as much as dozens of rounds. Above this dimension, it is
-#: formed once in so many rounds.
-_CHEAP_DIMENSION, _ROUNDS_PER_MEAN = 4096, 500
-#: A prox with this stepsize only projects onto R's domain.
-_PROJECTING = 1e-30
+#: Forming the agents' mean costs compressed gossip as much as dozens of rounds. So for a vector that is not its
+#: own sketch, it is formed once in so many rounds; and up to a middling dimension, after a few early ones too.
+_ROUNDS_PER_MEAN, _MIDDLING_DIMENSION, _EARLY_MEANS = 500, 4096, (10, 30, 100, 250)
 
 
 @dataclass
@@ -50,17 +49,22 @@ class Meter:
     """Reads a run's state between rounds, and changes nothing in it."""
 
     def __init__(
-        self, f: Functions, state: State, reference: np.ndarray | None, metrics: Metrics | None, thorough: bool = False
+        self,
+        f: Functions,
+        state: State,
+        reference: np.ndarray | None = None,
+        metrics: Metrics | None = None,
+        thorough: bool = False,
     ) -> None:
         """With ``thorough``, or a reference, every record is taken at the agents' mean, whatever that costs."""
-        self._f, self._net, self._state, self._metrics = f, f.net, state, metrics
+        self._f, self._net, self._metrics = f, f.net, metrics
         net = f.net
-        self._x = getattr(state, "output", state.x)
+        self._x = iterate_of(state)
         self._reference = _NOTHING if reference is None else reference
         self._shared = net.placement.master is not None
         self._width = sketch.width(net.d)
         self._point, self._g = np.empty((2, net.d), net.dtype)
-        cheap = self._shared or not net.compressed or net.d <= _CHEAP_DIMENSION
+        cheap = self._shared or not net.wire.compressed or net.d <= sketch.EXACT_DIMENSION
         self._always_central = cheap or thorough or reference is not None
         #: Whether the last reading was taken at what ``solution`` gives.
         self.read_the_solution = False
@@ -81,46 +85,51 @@ class Meter:
                 self._f.full_gradient(i, self._x[i % len(self._x)], self._g)
             self._f.value(i, self._x[i % len(self._x)])
 
-    def solution(self) -> np.ndarray:
-        """The answer, on every rank: the agents' mean, the model, or the master's last prox output."""
-        net, served = self._net, getattr(self._state, "served", ())
+    def solution(self, pieces: Callable[[], Sequence[tuple[slice, np.ndarray]]] | None = None) -> np.ndarray:
+        """The answer, on every rank: the agents' mean, or the model.
+
+        With a regulariser it is a prox output, which a master/worker method may give as its own ``pieces``.
+        """
+        net = self._net
+        if net.regularizer is None or not net.round:
+            return self._x[0].copy() if self._shared else self._mean().copy()
         if not self._shared:
-            return self._consensus()
-        x = self._x[0].copy()
-        if net.regularized and net.round:
-            mine = [p for p in served if getattr(p, "answer", None) is not None]
-            ranges = net.transport.collect([(p.columns.start, p.columns.stop) for p in mine])
-            for turn in range(max(map(len, ranges))):
-                spans = [rank[turn] if turn < len(rank) else (0, 0) for rank in ranges]
-                part = mine[turn].answer[0] if turn < len(mine) else x[:0]
-                whole = net.transport.allgather(part, [stop - start for start, stop in spans])
-                x[min(a for a, b in spans if b) : max(b for _, b in spans)] = whole
+            return self._prox_of_mean(net.regularizer)
+        return self._assembled(pieces()) if pieces else self._x[0].copy()
+
+    def _assembled(self, mine: Sequence[tuple[slice, np.ndarray]]) -> np.ndarray:
+        """Pieces are dealt to the ranks in turn, so each turn's are consecutive."""
+        transport, x = self._net.transport, self._x[0].copy()
+        ranges = transport.collect([(columns.start, columns.stop) for columns, _ in mine])
+        for turn in range(max(map(len, ranges))):
+            spans = [rank[turn] if turn < len(rank) else (0, 0) for rank in ranges]
+            whole = transport.allgather(mine[turn][1] if turn < len(mine) else x[:0], [b - a for a, b in spans])
+            x[min(a for a, b in spans if b) : max(b for _, b in spans)] = whole
         return x
 
-    def _consensus(self) -> np.ndarray:
-        """With a regulariser, the prox of the mean of what the agents last gave to the prox.
+    def _prox_of_mean(self, regularizer: Regularizer) -> np.ndarray:
+        """The prox of the mean of what the agents last gave to the prox.
 
         The plain mean would not have R's zeros: single agents can approach a zero from outside for ever.
         """
         net, f = self._net, self._f
-        if not (net.regularized and net.round):
-            return self._mean().copy()
-        stepsize = min(net.transport.collect(float(np.min(f.last_stepsize))))
-        x = net.average(self._x + stepsize * f.subgradient, np.empty(net.d, net.dtype))
-        return apply_prox(net.regularizer, x, stepsize)
+        stepsize = min(net.transport.collect(1.0 if f.prox_stepsize is None else float(np.min(f.prox_stepsize))))
+        x = average(net, self._x + stepsize * f.subgradient, np.empty(net.d, net.dtype))
+        return apply_prox(regularizer, x, stepsize)
 
     def _mean(self) -> np.ndarray:
         net = self._net
         if net.round == 0 and net.starts_together:
             return self._x[0]
         if self._averaged_in != net.round:
-            net.average(self._x, self._point)
+            average(net, self._x, self._point)
             self._averaged_in = net.round
         return self._point
 
     def affords_mean(self, previous: int, k: int) -> bool:
         """Whether the record of round ``k``, which follows that of round ``previous``, is to be central."""
-        return self._always_central or k // _ROUNDS_PER_MEAN > previous // _ROUNDS_PER_MEAN
+        early = self._net.d <= _MIDDLING_DIMENSION and any(previous < at <= k for at in _EARLY_MEANS)
+        return self._always_central or early or k // _ROUNDS_PER_MEAN > previous // _ROUNDS_PER_MEAN
 
     def read(self, solution: np.ndarray | None = None, central: bool = True) -> Reading | None:
         """The reading, on rank 0.
@@ -134,7 +143,7 @@ class Meter:
             point = self._x[0] if shared else self._mean()
             if net.regularized:
                 self._point[:] = point
-                point = apply_prox(net.regularizer, self._point, _PROJECTING)
+                point = project(net.regularizer, self._point)
         self.read_the_solution = solution is None and central and not net.regularized
         first_sketch = _FIXED + len(self._names)
         rows = np.zeros((len(net.local), first_sketch + (w if shared else 2 * w)))

@@ -6,22 +6,20 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
+import h5py
 import numpy as np
 
 from mpidec import __version__
-from mpidec.agents import Functions
-from mpidec.agents.state import State
-from mpidec.record import checkpoint
-from mpidec.record.file import ResultFile, remove_leftovers
-from mpidec.record.layout import DIAGNOSTICS
-from mpidec.record.ledger import Ledger, Tables
-from mpidec.record.result import Result, opened, read_attributes, read_datasets, read_tables, write_contents
-from mpidec.record.writer import live_writer
+from mpidec.agents import Functions, State
+from mpidec.record.checkpoint import Checkpointer, Tile
+from mpidec.record.file import ResultFile, holds_work
+from mpidec.record.layout import DIAGNOSTICS, Json, Tables
+from mpidec.record.ledger import Ledger
+from mpidec.record.result import Result, opened, write_contents
+from mpidec.record.saved import Saved, shared_result
 from mpidec.support.errors import InputError, WriteError
 from mpidec.support.threads import blas_threads
 from mpidec.transport import library
@@ -29,46 +27,6 @@ from mpidec.transport.base import Transport
 
 #: One record's entries, by column.
 Row = dict[str, float | list[float]]
-
-
-@dataclass
-class Saved:
-    """The file that a run continues. Only rank 0 has the tables and the fingerprint."""
-
-    attributes: dict[str, Any]
-    round: int
-    #: What the driver stored with the checkpoint, or None if there is no checkpoint.
-    progress: dict[str, Any] | None
-    solution: np.ndarray
-    tables: Tables = field(default_factory=dict)
-    fingerprint: dict[str, Any] | None = None
-
-    @classmethod
-    def read(cls, transport: Transport, path: Path) -> "Saved":
-        tables, shared, fingerprint = {}, None, None
-        with transport.agreed():
-            if transport.rank == 0:
-                with opened(path) as file:
-                    writer = live_writer(path, read_attributes(file))
-                if writer:
-                    raise InputError(f"{str(path)!r} is still being written, by {writer}")
-                remove_leftovers(path)
-                with opened(path) as file:
-                    tables = read_tables(file) | read_datasets(file, (name for name in DIAGNOSTICS if name in file))
-                    fingerprint, progress = json.loads(file.attrs.get("fingerprint", "null")), None
-                    if "checkpoint" in file:
-                        checkpoint.verify(file["checkpoint"])
-                        progress = json.loads(file["checkpoint"].attrs["progress"])
-                    x = tables["solution"]
-                    shared = read_attributes(file), int(tables["history/round"][-1]), progress, len(x), x.dtype.str
-        attributes, k, progress, d, dtype = transport.announce(shared)
-        solution = tables.pop("solution") if tables else np.empty(d, dtype)
-        transport.broadcast(solution)
-        return cls(attributes, k, progress, solution, tables, fingerprint)
-
-    def result(self, transport: Transport, path: Path) -> Result:
-        """The file's run as it stands, on every rank."""
-        return _shared_result(transport, self.solution, self.attributes, self.tables, path)
 
 
 class Recorder:
@@ -85,23 +43,22 @@ class Recorder:
     def __init__(
         self,
         f: Functions,
-        state: State,
-        config: dict[str, Any],
+        config: Json,
         out: Path | None,
         overwrite: bool,
         saved: Saved | None = None,
     ) -> None:
-        self._transport = transport = f.net.transport
+        self._net, self._transport = f.net, f.net.transport
+        transport = f.net.transport
         self.config, self._out = config, out
         self._earlier = saved.tables if saved and saved.progress else {}
-        self.replaces_a_file = transport.announce(bool(out and overwrite and not saved and os.path.exists(out)))
+        self.replaces_a_file = transport.announce(bool(out and overwrite and not saved and transport.rank == 0 and holds_work(out)))
         self.fingerprint: Mapping[str, object] | None = None
-        self._agent_ranks = np.repeat(np.arange(transport.size), f.net.placement.counts)
         self.ledger = Ledger(f, self._earlier)
-        self._checkpointer = checkpoint.Checkpointer(f.net, state) if out else None
+        self._checkpointer: Checkpointer | None = None
         self._threads = transport.collect(blas_threads())
         self._versions = _versions(transport)
-        self.history: dict[str, list[Any]] = {
+        self.history: dict[str, list[float | list[float]]] = {
             name.removeprefix("history/"): list(table)
             for name, table in self._earlier.items()
             if name.startswith("history/") or name in DIAGNOSTICS
@@ -111,12 +68,16 @@ class Recorder:
             self._file = file = ResultFile(out, overwrite or bool(saved))
             transport.on_failure = lambda report: file.mark("failed", report)
 
+    def keep(self, state: State) -> None:
+        """Before round 0: have the file's checkpoints hold this state."""
+        self._checkpointer = Checkpointer(self._net, state) if self._out else None
+
     def restore(self) -> None:
         """Load the file's checkpoint into the state."""
         assert self._checkpointer and self._out
         if self._file:
             with opened(self._out) as file:
-                same_placement = np.array_equal(self._earlier["edges/agent_ranks"], self._agent_ranks)
+                same_placement = np.array_equal(self._earlier["edges/agent_ranks"], self._net.placement.owners)
                 self._checkpointer.restore(file["checkpoint"], same_placement)
         else:
             self._checkpointer.restore(None, False)
@@ -127,12 +88,12 @@ class Recorder:
             if self._file:
                 self._file.take_over()
 
-    def add(self, k: int, values: Mapping[str, Any]) -> None:
+    def add(self, k: int, values: Row) -> None:
         """Append a record after ``k`` rounds."""
         self.ledger.collect()
         self.note(k, values)
 
-    def note(self, k: int, values: Mapping[str, Any]) -> None:
+    def note(self, k: int, values: Row) -> None:
         """Append a record with the counters as last collected. A metric that a record lacks is NaN."""
         if self._transport.rank == 0:
             count = len(self.history.get("round", ()))
@@ -149,14 +110,14 @@ class Recorder:
             for column in self.history.values():
                 column.pop()
 
-    def _contents(self, status: str, reason: str) -> tuple[dict[str, Any], Tables]:
+    def _contents(self, status: str, reason: str) -> tuple[Json, Tables]:
         if self._transport.rank:
             return {}, {}
         tables = {n if n in DIAGNOSTICS else f"history/{n}": np.array(c) for n, c in self.history.items()}
         tables |= self.ledger.tables()
         for name, now in (("ranks/hosts", self._transport.hosts), ("ranks/blas_threads", self._threads)):
             tables[name] = np.array([*now, *self._earlier.get(name, ())[len(now) :]])
-        attributes: dict[str, Any] = {
+        attributes: Json = {
             "status": status,
             "reason": reason,
             "config": self.config,
@@ -168,15 +129,15 @@ class Recorder:
             attributes["emulated_bandwidth"] = self._transport.bandwidth
         return attributes, tables
 
-    def publish(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> None:
+    def publish(self, status: str, reason: str, x: np.ndarray, progress: Json | None) -> None:
         """Write the file, if there is one, and with a checkpoint if ``progress`` is given."""
         if not (checkpointer := self._checkpointer):
             return
         self._transport.purpose = "checkpoint"
 
-        def collectives() -> Iterator[Any]:
+        def collectives() -> Iterator[tuple[Tile, np.ndarray]]:
             yield from checkpointer.gathered() if progress is not None else ()
-            self.ledger.collect()  # so that the file counts its own checkpoint
+            self.ledger.collect(edges=True)  # so that the file counts its own checkpoint
 
         tiles = collectives()
         with self._transport.agreed():
@@ -200,18 +161,19 @@ class Recorder:
             with self._file.new_version() as file:
                 self._fill(file, status, reason, x)
 
-    def _fill(self, file: Any, status: str, reason: str, x: np.ndarray) -> None:
+    def _fill(self, file: h5py.File, status: str, reason: str, x: np.ndarray) -> None:
         attributes, tables = self._contents(status, reason)
         write_contents(file, attributes, {"solution": x, **tables})
 
     def spare_the_older_file(self) -> None:
-        """For a run that is cancelled or fails: if it has yet to replace a file, it goes beside that instead."""
+        """For a run that is cancelled, fails or diverges: if it has yet to replace a file, it goes beside that instead."""
         if self._file and self.replaces_a_file and not self._file.claimed:
-            self._file.move_aside(f"{str(self._out)!r} is kept, since the run was stopped before its first checkpoint")
+            self._file.move_aside(f"{str(self._out)!r} is kept, since the run ended before its first checkpoint")
 
-    def finish(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> Result:
+    def finish(self, status: str, reason: str, x: np.ndarray, progress: Json | None) -> Result:
         """Publish the last version, and give the run's outcome on every rank, even if that write fails."""
         transport, file, write_error = self._transport, self._file, ""
+        self.ledger.collect(edges=True)
         try:
             if transport.announce(bool(status == "diverged" and file and file.checkpoint_round and file.is_ours())):
                 with transport.agreed():
@@ -225,11 +187,11 @@ class Recorder:
         path, write_error = transport.announce([self._file and str(self._file.path), write_error])
         attributes, tables = self._contents(status, reason)
         attributes.pop("fingerprint", None)
-        result = _shared_result(transport, x, attributes, tables, path and Path(path))
+        result = shared_result(transport, x, attributes, tables, path and Path(path))
         result.write_error = write_error
         return result
 
-    def _rescue(self, status: str, reason: str, x: np.ndarray, progress: dict[str, Any] | None) -> str:
+    def _rescue(self, status: str, reason: str, x: np.ndarray, progress: Json | None) -> str:
         """Try the folder for temporary files instead, and say what came of it."""
         if self._file:
             self._file.close()
@@ -253,28 +215,9 @@ class Recorder:
             self._file.close()
 
 
-def _exhaust(tiles: Any) -> None:
+def _exhaust(tiles: Iterable[object]) -> None:
     for _ in tiles:
         pass
-
-
-def _shared_result(
-    transport: Transport, x: np.ndarray, attributes: dict[str, Any], tables: Tables, path: Path | None
-) -> Result:
-    if transport.size > 1:
-        tables = {name: table for name, table in tables.items() if name not in DIAGNOSTICS}
-        shapes = {name: (table.dtype.str, table.shape, table.nbytes) for name, table in tables.items()}
-        attributes, shapes = transport.announce([attributes, shapes])
-        packed = np.empty(sum(size for _, _, size in shapes.values()), np.uint8)
-        if transport.rank == 0:
-            packed.data[:] = b"".join(table.tobytes() for table in tables.values())
-        transport.broadcast(packed)
-        parts = np.split(packed, np.cumsum([size for _, _, size in shapes.values()]))
-        tables = {
-            name: part.copy().view(dtype).reshape(shape)
-            for (name, (dtype, shape, _)), part in zip(shapes.items(), parts, strict=False)
-        }
-    return Result.assemble(x, attributes, tables, path)
 
 
 def _versions(transport: Transport) -> dict[str, str]:

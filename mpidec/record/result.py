@@ -6,12 +6,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
-from mpidec.record.layout import DATASETS, FORMAT_VERSION
+from mpidec.record.layout import DATASETS, FORMAT_VERSION, Json
 from mpidec.support.errors import InputError
 from mpidec.support.files import require_file
 
@@ -43,8 +42,8 @@ class Result:
     x: np.ndarray
     status: str
     reason: str
-    config: dict[str, Any]
-    versions: dict[str, Any]
+    config: Json
+    versions: Json
     history: dict[str, np.ndarray] = field(default_factory=dict)
     traffic: dict[str, np.ndarray] = field(default_factory=dict)
     edges: dict[str, np.ndarray] = field(default_factory=dict)
@@ -55,13 +54,13 @@ class Result:
 
     @classmethod
     def assemble(
-        cls, x: np.ndarray, attributes: Mapping[str, Any], tables: Mapping[str, np.ndarray], path: Path | None
+        cls, x: np.ndarray, attributes: Json, tables: Mapping[str, np.ndarray], path: Path | None
     ) -> "Result":
         result = cls(x, path=path, **{name: attributes[name] for name in ("status", "reason", *JSON_ATTRIBUTES)})
         for name, table in tables.items():
             group, _, member = name.partition("/")
             if group in GROUPS:
-                getattr(result, group)[member] = table
+                vars(result)[group][member] = table
         return result
 
     @property
@@ -79,7 +78,7 @@ class Result:
 
 
 @contextlib.contextmanager
-def opened(path: str | Path) -> Iterator[Any]:
+def opened(path: str | Path) -> Iterator[h5py.File]:
     """A result file for reading, even during its run. Any damage in it becomes an ``InputError``."""
     path = require_file(path, "result file")
     try:
@@ -97,7 +96,7 @@ def opened(path: str | Path) -> Iterator[Any]:
         raise InputError(f"{str(path)!r} {cause}") from None
 
 
-def read_attributes(file: h5py.File) -> dict[str, Any]:
+def read_attributes(file: h5py.File) -> Json:
     """The attributes that describe the run, with the JSON ones parsed."""
     attributes = {name: file.attrs[name] for name in ("status", "reason", "writer")}
     return attributes | {name: json.loads(file.attrs[name]) for name in JSON_ATTRIBUTES}
@@ -124,7 +123,7 @@ def read_tables(file: h5py.File) -> dict[str, np.ndarray]:
     return read_datasets(file, ["solution", *(f"{group}/{name}" for group in GROUPS for name in file[group])])
 
 
-def write_contents(file: h5py.File, attributes: Mapping[str, Any], tables: Mapping[str, np.ndarray]) -> None:
+def write_contents(file: h5py.File, attributes: Json, tables: Mapping[str, np.ndarray]) -> None:
     """The inverse of ``read_attributes`` and ``read_tables``. Each dataset gets its units."""
     file.attrs["format_version"] = FORMAT_VERSION
     for name, value in attributes.items():

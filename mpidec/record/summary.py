@@ -1,11 +1,10 @@
 """A result in a few lines, for people, and as plain values, for scripts."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from mpidec.record.layout import HISTORY, PURPOSES, TIMES
+from mpidec.record.layout import HISTORY, PURPOSES, TIMES, Json
 from mpidec.record.result import Result
 from mpidec.support.spec import unparse
 from mpidec.support.units import format_bytes, format_rate, format_seconds
@@ -14,7 +13,7 @@ from mpidec.support.units import format_bytes, format_rate, format_seconds
 _SHARED_MEMORY = 40e9
 
 
-def summarize(result: Result) -> dict[str, Any]:
+def summarize(result: Result) -> Json:
     """The figures of ``mpidec show --json``. One that does not apply, or is not finite, is None."""
     last = {name: column[-1].item() for name, column in result.history.items()}
     traffic, ranks = result.traffic, result.ranks
@@ -44,7 +43,7 @@ def summarize(result: Result) -> dict[str, Any]:
 
 def working_seconds(result: Result) -> np.ndarray:
     """Each rank's time in rounds, apart from waiting."""
-    return sum(result.ranks[f"{part}_seconds"] for part in ("gradient", "codec", "update"))  # type: ignore[return-value]
+    return np.sum([result.ranks[f"{part}_seconds"] for part in ("gradient", "codec", "update")], axis=0)
 
 
 def busiest_rank_bytes(result: Result) -> int:
@@ -66,7 +65,7 @@ def _break_even(result: Result) -> float | None:
     return float(max(8 * busiest * (_plain_bytes(result) / sent - 1) / codec, 0))
 
 
-def _notes(result: Result, summary: dict[str, Any]) -> list[str]:
+def _notes(result: Result, summary: Json) -> list[str]:
     config, notes = result.config, list(result.config["notes"])
     if config["compressor"] not in (None, "none") and summary["edge_bytes"]:
         if summary["edge_bytes"] >= 0.99 * _plain_bytes(result):
@@ -90,14 +89,14 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _method(config: dict[str, Any]) -> str:
+def _method(config: Json) -> str:
     shown = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in config["parameters"].items()}
     parts = [unparse(config["algorithm"], {k: v for k, v in shown.items() if v is not False})]
     parts += [f"{name} {config[name]}" for name in ("compressor", "schedule") if config[name] not in (None, "none")]
     return ", ".join(parts)
 
 
-def _traffic(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _traffic(summary: Json) -> list[tuple[str, str]]:
     wire = f"{format_bytes(summary['payload_bytes'])} on the wire, in {_count(summary['messages'], 'message')}"
     if summary["edge_bytes"] != summary["payload_bytes"]:
         wire += f"; {format_bytes(summary['edge_bytes'])} with the messages that stay on a rank"
@@ -125,7 +124,10 @@ def report(result: Result) -> str:
     last = {name: column[-1] for name, column in result.history.items()}
     where = f"{_count(config['agents'], 'agent')} on {_count(config['ranks'], 'rank')}"
     if config["graph"]:
-        where += f", graph {config['graph']}, weights {config['weights']}"
+        kinds = [kind for kind in ("changing", "directed") if config.get(kind)]
+        where += f", graph {config['graph']}" + f" ({', '.join(kinds)})" * bool(kinds) + f", weights {config['weights']}"
+        if failure := config.get("link_failure"):
+            where += f", links fail with chance {failure:g}"
     seconds = format_seconds(summary["seconds"])
     if summary["rounds"]:
         seconds += f" ({format_seconds(summary['seconds'] / summary['rounds'])} a round)"

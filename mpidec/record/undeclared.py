@@ -25,7 +25,7 @@ class Undeclared:
         self._initial = self._summaries()
 
     def _is_undeclared(self, value: object) -> TypeGuard[np.ndarray]:
-        return isinstance(value, np.ndarray) and value.dtype != object and not self._net.allocated(value)
+        return isinstance(value, np.ndarray) and value.dtype != object and value not in self._net.variables
 
     def _summaries(self) -> dict[str, object]:
         """For each thing that a step could change, a value that changes with it."""

@@ -1,4 +1,4 @@
-"""The one loop that owns the clock, stopping, recording and checkpoints."""
+"""Setting a run up and recording it, for ``solve`` and PyTorch alike; and the loop of ``solve``, with its stopping."""
 
 from mpidec.runner.api import solve
 from mpidec.runner.settings import Progress, Settings

@@ -4,32 +4,44 @@ import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mpidec.record.file import require_writable
+from mpidec.algorithms import Algorithm
+from mpidec.graphs.resolve import GraphLike, WeightsLike
+from mpidec.objectives.regularizers import Regularizer
+from mpidec.objectives.smooth import AgentObjective
 from mpidec.record.meter import Metrics
-from mpidec.record.recorder import Saved
 from mpidec.record.result import Result
+from mpidec.record.saved import Saved
+from mpidec.runner.config import DEFAULT_TOL
+from mpidec.runner.layout import GraphChoice
 from mpidec.runner.loop import Loop
-from mpidec.runner.prepare import DEFAULT_TOL, Task, prepare
+from mpidec.runner.run import Run
 from mpidec.runner.settings import ROUNDS, Progress, Settings
+from mpidec.runner.task import Task
 from mpidec.support.errors import InputError
 from mpidec.support.signals import Signals
 from mpidec.transport.base import Transport
 from mpidec.transport.session import TIMEOUT, connect
 
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
 
 def solve(
-    local: Callable[[int], Any],
-    x0: Any,
-    algorithm: Any = None,
+    local: Callable[[int], AgentObjective],
+    x0: ArrayLike,
+    algorithm: Algorithm | str | None = None,
     *,
-    graph: Any = None,
-    weights: Any = None,
+    graph: GraphLike = None,
+    weights: WeightsLike = None,
+    directed: bool = False,
+    link_failure: float | None = None,
     agents: int | None = None,
-    regularizer: Any = None,
+    regularizer: Regularizer | str | None = None,
     rounds: int = ROUNDS,
     tol: float | None = None,
     seed: int = 0,
@@ -39,13 +51,13 @@ def solve(
     checkpoint_every: str | float | None = None,
     time_limit: str | float | None = None,
     record_every: int | None = None,
-    reference: Any = None,
+    reference: ArrayLike | None = None,
     metrics: Metrics | None = None,
     progress: Callable[[Progress], None] | None = None,
     check: bool = True,
     timeout: str | float = TIMEOUT,
     bandwidth: str | float | None = None,
-    comm: Any = None,
+    comm: "Intracomm | None" = None,
 ) -> Result:
     """Minimise the mean of the agents' functions plus a regulariser. Every rank calls it, and gets the result.
 
@@ -61,7 +73,12 @@ def solve(
         An object such as ``NIDS()``, the default, or its name.
     graph, weights
         For a decentralized method: a networkx graph, name or file, by default a ring; and a weight rule,
-        matrix or file, by default Metropolis.
+        matrix or file, by default Metropolis. In a ``DiGraph``, the edge (i, j) means that i sends to j. A list
+        of graphs is used in turn, and a function of the round gives each round's graph.
+    directed
+        Read a graph file or a list of edges as one-way edges.
+    link_failure
+        The chance that an edge is missing from a round.
     agents
         By default the graph's nodes, or one for each rank that is not a dedicated master.
     regularizer
@@ -71,7 +88,7 @@ def solve(
         default 1e-8, or 1e-5 in float32. ``converged`` also needs x within 0.4 sqrt(tol) of the solution,
         relative to its size. With ``tol=0`` every round runs.
     seed
-        For mini-batches and random compressors.
+        For mini-batches, random compressors, matchings and failing links.
     out, force, resume
         The result file; whether it may be overwritten; and whether to continue it if it exists.
         Rank 0 writes the file, so its values hold.
@@ -104,9 +121,11 @@ def solve(
     >>> md.solve(local, np.zeros(2), md.NIDS(), graph=md.graphs.ring(5)).x.round(6)
     array([2., 2.])
     """
-    task = Task(local, x0, algorithm, graph, weights, agents, regularizer, seed, reference, metrics, check)
-    settings = Settings(rounds, tol, out, force, resume, checkpoint_every, time_limit, record_every, progress)
+    choice = GraphChoice(graph, weights, directed, link_failure)
+    task = Task(local, x0, algorithm, choice, agents, regularizer, seed, reference, metrics, check)
     with connect(comm, timeout, bandwidth) as transport:
+        with transport.agreed():
+            settings = Settings.of(rounds, tol, out, force, resume, checkpoint_every, time_limit, record_every, progress)
         result = drive(transport, lambda: task, settings)
     if result.status == "diverged" and transport.rank == 0:
         warnings.warn(f"the run diverged: {result.reason}", RuntimeWarning, stacklevel=2)
@@ -115,26 +134,19 @@ def solve(
 
 def drive(transport: Transport, make_task: Callable[[], Task], settings: Settings) -> Result:
     """Run a task on an open transport. It is made only once the output is known to be usable."""
-    with transport.agreed():
-        settings.validate()
-    settings.adopt_rank_zeros_output(transport)
-    continuing = False
-    with transport.agreed():
-        if settings.out and transport.rank == 0:
-            require_writable(settings.out, settings.force or settings.resume)
-            continuing = settings.resume and os.path.exists(settings.out)
-    saved = Saved.read(transport, settings.out) if transport.announce(continuing) else None
-    finished = False
-    if saved:
+    settings.agree_on_output(transport)
+    saved, finished = None, False
+    if settings.out and transport.announce(settings.resume and os.path.exists(settings.out)):
+        saved = Saved.read(transport, settings.out)
         with transport.agreed():
             finished = _is_finished(saved, settings)
     with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported once, as a status
-        run = prepare(transport, make_task(), settings, saved)
+        run = Run(transport, make_task(), settings, saved)
         with Signals() as signals:
             loop = Loop(run, settings, saved, signals)
             if saved and finished:
                 if loop.result_stands():
-                    return saved.result(transport, settings.out)
+                    return saved.result(transport)
                 with transport.agreed():
                     _require_resumable(saved, settings, "is further from this problem's solution than it claims, and ")
             result = loop.run()

@@ -3,20 +3,21 @@
 import math
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
+from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.regularizers import apply_prox
-from mpidec.record.meter import Reading
-from mpidec.record.recorder import Saved
-from mpidec.runner.prepare import Prepared
+from mpidec.objectives.smooth import digest_of, sampler_of
+from mpidec.record.meter import Meter, Reading
+from mpidec.record.saved import Saved
+from mpidec.runner.run import Run
+from mpidec.support.code_checksum import code_checksum
 from mpidec.support.errors import InputError
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_PLAIN = (bool, int, float, str)
 
 
 class Prints(TypedDict):
@@ -34,18 +35,19 @@ class Prints(TypedDict):
 class Fingerprint:
     """Every rank makes the same calls; the values are on rank 0."""
 
-    def __init__(self, run: Prepared, first: Reading | None) -> None:
-        self._run, self._transport = run, run.f.net.transport
-        objectives, algorithm = run.f.objectives, run.algorithm
-        # The members that are looked up here are all optional.
+    def __init__(self, run: Run, meter: Meter, first: Reading | None) -> None:
+        self._run, self._meter, self._transport = run, meter, run.transport
         with self._transport.agreed():
-            mine = [[getattr(f, "digest", None), _checksum(getattr(f, "sample", None))] for f in objectives]
+            mine = [
+                [digest_of(f), f.batch if isinstance(f, LinearModel) else code_checksum(sampler_of(f))]
+                for f in run.f.objectives
+            ]
         agents = [agent for rank in self._transport.collect(mine) for agent in rank]
-        schedule = getattr(algorithm, "schedule", None)
         code = {
-            "algorithm": _checksum(algorithm),
-            "compressor": _checksum(getattr(algorithm, "compressor", None)),
-            "schedule": _checksum(schedule),
+            "algorithm": code_checksum(run.algorithm),
+            "compressor": code_checksum(run.traits.compressor),
+            "schedule": code_checksum(run.traits.schedule),
+            "graph": code_checksum(run.task.graph.graph) if callable(run.task.graph.graph) else 0,
             "way of sampling gradients": zlib.crc32(repr([sampler for _, sampler in agents]).encode()),
         }
         self._prints = Prints(
@@ -58,7 +60,7 @@ class Fingerprint:
 
     def _probe_regularizer(self) -> list[float]:
         """What the prox makes of a random vector at several scales. A constraint has no value to go by."""
-        net = self._run.f.net
+        net = self._run.net
         if net.regularizer is None:
             return []
         v = np.random.default_rng(0).standard_normal((net.d,)).astype(net.dtype)
@@ -73,7 +75,7 @@ class Fingerprint:
         """Refuse a file that was made with other data, functions, regulariser or start."""
         if not saved.round:
             return
-        reading = self._run.meter.read(saved.solution)
+        reading = self._meter.read(saved.solution)
         with self._transport.agreed():
             if reading and (changed := self._difference(saved, reading)):
                 raise InputError(
@@ -117,39 +119,3 @@ class Fingerprint:
 
 def _close(a: Sequence[float], b: Sequence[float], slack: Sequence[float] | float = 0.0) -> bool:
     return len(a) == len(b) and np.allclose(a, b, rtol=1e-11, atol=np.nan_to_num(slack), equal_nan=True)
-
-
-def _checksum(part: object) -> int:
-    return zlib.crc32(repr(list(_ingredients(part, set()))).encode())
-
-
-def _ingredients(part: object, seen: set[int]) -> Iterator[object]:
-    """The bytecode and plain constants of a user's function or object, and of the user's code that it names."""
-    if isinstance(part, _PLAIN):
-        yield part
-    elif isinstance(part, tuple):
-        for item in part:
-            yield from _ingredients(item, seen)
-    elif isinstance(part, CodeType):
-        yield part.co_code, part.co_names
-        yield from _ingredients(part.co_consts, seen)
-    elif isinstance(part, MethodType):
-        yield getattr(part.__self__, "batch", None)  # a built-in model's
-        yield from _ingredients(part.__func__, seen)
-    elif _is_users(part) and id(part) not in seen:
-        seen.add(id(part))
-        if isinstance(part, FunctionType):
-            named = (part.__globals__.get(name) for name in part.__code__.co_names)
-            yield from _ingredients((part.__code__, part.__defaults__, *named), seen)
-        else:
-            bases = part.__bases__ if isinstance(part, type) else (type(part),)
-            members = (value for name, value in getattr(part, "__dict__", {}).items() if not name.startswith("_"))
-            yield from _ingredients((*bases, *members), seen)
-
-
-def _is_users(part: object) -> bool:
-    """Whether it is defined outside mpidec, Python and the installed packages."""
-    name = part.__module__ if isinstance(part, type | FunctionType) else type(part).__module__
-    file = getattr(sys.modules.get(name), "__file__", None) or ""  # an interactive session has none
-    package = str(name).partition(".")[0]
-    return package not in ("mpidec", *sys.stdlib_module_names) and "site-packages" not in file

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 
 from mpidec.record.meter import Reading
-from mpidec.runner.distance import Distance
+from mpidec.runner.nearness import Distance
 
 #: How many times the gradients must have grown since the start, and in the last half of the rounds, to mean
 #: divergence: at once, and at the round limit.
@@ -84,9 +84,11 @@ class Judge:
         if comparable and scattered:
             return f"the agents' disagreement grew {reading.disagreement / early_size:.1e} times"
         start, growth = self.first_objective, reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
+        growing = comparable and growth > overall and reading.gradient > lately * gradient_then
         if reading.objective < start:
-            return None
-        if comparable and growth > overall and reading.gradient > lately * gradient_then:
+            unbounded = growing and reading.size > overall**2 * max(early_size, 1)
+            return f"x grew to {reading.size:.1e} as the objective fell, as if it had no minimum," if unbounded else None
+        if growing:
             return f"the gradients grew {growth:.1e} times"
         thrown = reading.size > 2 * self.first_size and (0.1 if start else 10) < growth <= overall
         if last and thrown and 9 * abs(start) < reading.objective - start < math.inf:

@@ -10,15 +10,19 @@ from time import perf_counter
 import numpy as np
 
 from mpidec.agents.state import settle
-from mpidec.record.meter import Reading
-from mpidec.record.recorder import Recorder, Row, Saved
+from mpidec.algorithms.protocol import SolutionInPieces
+from mpidec.record.layout import Json
+from mpidec.record.meter import Meter, Reading
+from mpidec.record.recorder import Row
+from mpidec.record.saved import Saved
 from mpidec.record.result import Result
-from mpidec.runner.distance import Distance, measure_distance
+from mpidec.runner.nearness import Distance, measure_distance
 from mpidec.runner.fingerprint import Fingerprint
 from mpidec.runner.judge import Judge
-from mpidec.runner.prepare import Prepared
+from mpidec.runner.run import Run
 from mpidec.runner.settings import Progress, Settings
 from mpidec.runner.stopping import Stopping, Verdict, nonfinite_verdict
+from mpidec.runner.surroundings import intercepts_of
 from mpidec.support.errors import InputError, WriteError
 from mpidec.support.signals import Signals
 
@@ -48,11 +52,13 @@ class _Order:
 class Loop:
     """Drives a prepared run to its end."""
 
-    def __init__(self, run: Prepared, settings: Settings, saved: Saved | None, signals: Signals) -> None:
+    def __init__(self, run: Run, settings: Settings, saved: Saved | None, signals: Signals) -> None:
         self._run, self._settings, self._signals, self._saved = run, settings, signals, saved
-        self._net, self._transport = run.f.net, run.f.net.transport
+        self._net, self._transport = run.net, run.transport
         self._root = self._transport.rank == 0
-        self._recorder = Recorder(run.f, run.state, run.config, settings.out, settings.force, saved)
+        self._recorder = run.recorder
+        self._recorder.keep(run.state)
+        self._meter = Meter(run.f, run.state, run.reference, run.task.metrics, thorough=bool(settings.record_every))
         self._last_record = self._next_record = 0
         self._stride = 1
         self._round_seconds = self._save_seconds = 0.0
@@ -63,17 +69,18 @@ class Loop:
         self._stopping: Stopping
 
         with self._transport.agreed():
-            run.meter.try_functions()
-        self._first = run.meter.read()
-        self._fingerprint = Fingerprint(run, self._first) if settings.out else None
+            self._meter.try_functions()
+        self._first = self._meter.read()
+        self._fingerprint = Fingerprint(run, self._meter, self._first) if settings.out else None
         if saved and self._fingerprint:
             self._fingerprint.require_same_problem(saved)
+        intercepts = intercepts_of(run.f) if settings.target else 0
         with self._transport.agreed():
             if self._first:
-                self._stopping = Stopping(run, settings, self._judge_from(self._first))
+                self._stopping = Stopping(run, settings, self._judge_from(self._first), intercepts)
 
     def _judge_from(self, first: Reading) -> Judge:
-        fresh, saved = Judge.at_start(first, self._run.stepsize), self._saved
+        fresh, saved = Judge.at_start(first, self._run.traits.stepsize), self._saved
         if not (saved and saved.progress):
             return fresh
         judge, before = Judge(**saved.progress["judge"]), saved.attributes["config"]
@@ -110,7 +117,6 @@ class Loop:
     def _begin(self) -> _Order:
         """Claim the file, or take up the state that it holds."""
         saved = self._saved
-        self._transport.open_connections()
         if not (saved and saved.progress):
             order = self._pause()
             if not order.status and self._settings.out and not self._recorder.replaces_a_file:
@@ -121,25 +127,26 @@ class Loop:
         self._recorder.drop()
         if scheduled := saved.progress["scheduled"]:
             self._recorder.add(saved.round, scheduled)
-        self._net.round = saved.round
+        self._net.wire.round = saved.round
         self._last_record, self._next_record = (saved.progress["judge"][k] for k in ("last_record", "next_record"))
         return _Order(until=saved.round + 1)
 
     def _advance(self, until: int) -> None:
-        net, f, state, step = self._net, self._run.f, self._run.state, self._run.algorithm.step
-        ledger, first, assigned = self._recorder.ledger, net.round, state._assigned
+        wire, f, state, step = self._net.wire, self._run.f, self._run.state, self._run.algorithm.step
+        ledger, first, assigned = self._recorder.ledger, wire.round, state._assigned
         ledger.start_rounds()
         start = perf_counter()
-        for f.watching, rounds in ((False, range(first, until - 1)), (True, [until - 1])):  # noqa: B020
+        for is_last, rounds in ((False, range(first, until - 1)), (True, [until - 1])):
+            f.keeps_subgradient = is_last
             for k in rounds:
-                net.round = k
+                wire.round = k
                 step(state, f, k)
                 if assigned:
                     settle(state)
         seconds = perf_counter() - start
         ledger.stop_rounds()
         ledger.stepping += seconds
-        net.round, self._round_seconds = until, seconds / (until - first)
+        wire.round, self._round_seconds = until, seconds / (until - first)
         if first == 0:
             self._run.require_prox_was_used()
 
@@ -149,15 +156,15 @@ class Loop:
         last, self._reading = k == self._settings.rounds, None
         self._recorded = last or k == self._next_record
         if self._recorded:
-            central = last or self._run.meter.affords_mean(self._last_record, k)
-            self._reading = self._run.meter.read(central=central) if k else self._first
+            central = last or self._meter.affords_mean(self._last_record, k)
+            self._reading = self._meter.read(central=central) if k else self._first
             self._recorder.add(k, self._row(self._reading))
             self._last_record = k
-        flags = np.array([self._signals.received, *(net.nonfinite or (-1, 0))])
+        flags = np.array([self._signals.received, *(net.wire.nonfinite or (-1, 0))])
         flags = transport.gather(flags, [3] * transport.size).reshape(-1, 3)
         order = self._agree(self._decide(flags, None) if self._root else _Order())
         if order.measure:
-            distance = self._distance(self._run.meter.solution(), k)
+            distance = self._distance(self._solution(), k)
             order = self._agree(self._decide(flags, distance) if self._root else _Order())
         self._next_record = order.next_record
         return order
@@ -166,6 +173,10 @@ class Loop:
         numbers = np.array([*vars(order).values()])
         self._transport.broadcast(numbers)
         return _Order(*numbers.tolist())
+
+    def _solution(self) -> np.ndarray:
+        algorithm, state = self._run.algorithm, self._run.state
+        return self._meter.solution((lambda: algorithm.solution(state)) if isinstance(algorithm, SolutionInPieces) else None)
 
     def _distance(self, x: np.ndarray, rounds: int) -> Distance:
         largest_size = self._stopping.judge.size_scale if self._root else 0.0
@@ -183,8 +194,8 @@ class Loop:
         row["disagreement"] = disagreement
         if self._run.config["reference"]:
             row["error"] = reading.distance / judge.first_distance
-        if self._run.annotate:
-            row |= self._run.annotate(self._net.round)
+        if self._run.task.annotate:
+            row |= self._run.task.annotate(self._net.round)
         return row | {"sketches": reading.sketch.tolist(), "spreads": reading.disagreement}
 
     def _decide(self, flags: np.ndarray, distance: Distance | None) -> _Order:
@@ -226,9 +237,9 @@ class Loop:
 
     def _record_solution(self) -> tuple[np.ndarray, Row]:
         """Make the last record one that is taken at the solution. Returns that, and the record that was due."""
-        meter, k = self._run.meter, self._net.round
+        meter, k = self._meter, self._net.round
         self._transport.purpose = "checkpoint"
-        x = meter.solution()
+        x = self._solution()
         due = self._row(self._reading) if self._root and self._stopping.judge.last_record == k else {}
         if self._transport.announce(bool(due)) and not self._root:
             due = {"round": k}
@@ -240,7 +251,7 @@ class Loop:
         self._recorder.fingerprint = self._fingerprint.at(self._reading) if self._fingerprint else None
         return x, due
 
-    def _resumable(self, due: Row) -> dict[str, object] | None:
+    def _resumable(self, due: Row) -> Json | None:
         """What a checkpoint holds beside the variables, or None if there is to be none."""
         if not (self._settings.checkpoints and self._net.round):
             return None
@@ -275,6 +286,6 @@ class Loop:
         if not self._is_sound():
             status = "diverged"
         progress = None if status == "diverged" else self._resumable(due)
-        if self._cancelled:
+        if self._cancelled or status == "diverged":
             self._recorder.spare_the_older_file()
         return self._recorder.finish(status, self._verdict.reason, x, progress)

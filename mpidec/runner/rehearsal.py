@@ -6,30 +6,37 @@ rank's role, whether it has one agent or several, and whether a vector is cut in
 
 import copy
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpidec.agents import Functions, Network, Placement
-from mpidec.agents.state import State
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms import Algorithm, Traits
 from mpidec.codecs import CODECS, Codec, Identity, TopK
-from mpidec.codecs.base import FRAME
-from mpidec.graphs import Mixing
+from mpidec.codecs.base import FRAME, block_of
+from mpidec.exchange.placement import Placement
+from mpidec.graphs import GraphSequence, Mixing
 from mpidec.objectives import Smooth
 from mpidec.objectives.regularizers import Penalty, Prox
 from mpidec.record.meter import Meter
-from mpidec.transport.base import Messages, Transport
+from mpidec.transport.base import Messages, Request, Transport
+
+
+class _WritesItsGradient:
+    def value(self, x: np.ndarray) -> float:
+        return 0.0
+
+    def grad(self, x: np.ndarray, out: np.ndarray) -> None:
+        out.fill(0)
+
 
 _RETURNS_ITS_GRADIENT = Smooth(value=np.sum, grad=np.zeros_like)
-_WRITES_ITS_GRADIENT = SimpleNamespace(value=np.sum, grad=lambda x, out: out.fill(0))
 
 
-def rehearse(algorithm: Any, real: Network) -> None:
+def rehearse(algorithm: Algorithm, real: Network) -> None:
     """Nothing is sent, and none of the user's code is called: their own method or codec is left out."""
     x0 = np.ones(min(real.d, FRAME + 1), real.dtype)
-    codec = getattr(algorithm, "compressor", None)  # a method need not have one
+    codec = Traits.of(algorithm).compressor
     if codec is not None and type(codec) in CODECS.parts.values():
         _round_trip(codec, x0)
         if isinstance(codec, TopK):  # it searches in another way when it keeps little of a long vector
@@ -38,13 +45,13 @@ def rehearse(algorithm: Any, real: Network) -> None:
         net = _miniature(real, x0, ranks=min(real.transport.size, 2))
         algorithm = _stand_in(algorithm, codec)
         state = algorithm.init(net)
-        for objective in (_RETURNS_ITS_GRADIENT, _WRITES_ITS_GRADIENT):
+        for objective in (_RETURNS_ITS_GRADIENT, _WritesItsGradient()):
             f = Functions(net, [objective] * len(net.local))
-            f.watching = True
+            f.keeps_subgradient = True
             for k in (0, 1):  # a method's first round may differ from the rest
                 algorithm.step(state, f, k)
     net = _miniature(real, x0, ranks=1)
-    Meter(Functions(net, [_RETURNS_ITS_GRADIENT] * len(net.local)), State(x=net.x0()), None, None).read()
+    Meter(Functions(net, [_RETURNS_ITS_GRADIENT] * len(net.local)), State(x=net.x0())).read()
 
 
 def _round_trip(codec: Codec, x: np.ndarray) -> None:
@@ -60,16 +67,15 @@ def _miniature(real: Network, x0: np.ndarray, ranks: int) -> Network:
     path = Mixing(agents, edges, np.full(len(edges), 0.25), gap=1.0, spread=1.0)
     regularizer = None if not real.regularized else Penalty() if real.separable else Prox(lambda x, stepsize: x)
     transport = _SilentTransport(min(real.transport.rank, ranks - 1), ranks)
-    return Network(transport, Placement(agents, ranks, master), x0, path, 0, regularizer)
+    return Network(transport, Placement(agents, ranks, master), x0, GraphSequence.fixed(path), 0, regularizer)
 
 
-def _stand_in(algorithm: Any, codec: Codec | None) -> Any:
-    """The method without its schedule, its codec, and what it knows of the real agents."""
+def _stand_in(algorithm: Algorithm, codec: Codec | None) -> Algorithm:
+    """The method without its schedule and its codec."""
     algorithm = copy.copy(algorithm)
-    vars(algorithm).pop("_gains", None)
     vars(algorithm)["schedule"] = None
     if not (codec is None or isinstance(codec, Identity)):
-        vars(algorithm)["compressor"] = _SilentCodec(getattr(codec, "block", None))  # a codec need not have blocks
+        vars(algorithm)["codec"] = _SilentCodec(block_of(codec))
     return algorithm
 
 
@@ -80,14 +86,14 @@ class _SilentTransport(Transport):
         super().__init__()
         self.rank, self.size = rank, size
 
-    def start(self, sends: Messages, receives: Messages) -> list[None]:
+    def start(self, sends: Messages, receives: Messages) -> list[Request]:
         for _, buffer in receives:
             np.frombuffer(buffer, np.uint8).fill(0)
-        return [None] * len(receives)
+        return []
 
-    def wait(self, requests: list[None], sizes: list[int] | None = None, flush: bool = False) -> None:
+    def wait(self, requests: list[Request], sizes: list[int] | None = None, flush: bool = False) -> None:
         if sizes is not None:
-            sizes[:] = [0] * len(requests)
+            sizes[:] = [0, 0]  # the other rank has no more agents than this
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpidec.agents.ports import MASTER
+from mpidec.graphs.plan import MASTER
 from mpidec.record import sketch
 from mpidec.record.meter import Reading
-from mpidec.runner.distance import Distance
+from mpidec.runner.nearness import Distance, typical_norm
 from mpidec.runner.judge import Judge
-from mpidec.runner.prepare import Prepared
+from mpidec.runner.run import Run
 from mpidec.runner.settings import Settings
+
+#: A target is relative to the start's distance, but to no more than this many times the solution's typical size.
+_LENIENCE = 50
 
 
 class Verdict(NamedTuple):
@@ -33,18 +36,22 @@ def nonfinite_verdict(k: int, sightings: list[tuple[int, int]], reading: Reading
 class Stopping:
     """The rules for ending a run, applied to its records."""
 
-    def __init__(self, run: Prepared, settings: Settings, judge: Judge) -> None:
-        self.judge, self._settings, self._dtype = judge, settings, run.f.net.dtype
+    def __init__(self, run: Run, settings: Settings, judge: Judge, intercepts: int) -> None:
+        self.judge, self._settings, self._dtype = judge, settings, run.net.dtype
         self.tol: float = settings.target or run.config["tol"]
-        self._caution = 1 if run.f.net.d <= sketch.EXACT_DIMENSION else sketch.CAUTION
-        self._stepsize = run.stepsize or 0.0
+        self._caution = 1 if run.net.d <= sketch.EXACT_DIMENSION else sketch.CAUTION
+        self._stepsize = run.traits.stepsize or 0.0
+        #: The distance from the reference that counts as an error of 1, where a target is to be met.
+        self._yardstick = judge.first_distance
+        if run.reference is not None and (size := typical_norm(run.reference, intercepts)) > 1e-9 * judge.first_distance:
+            self._yardstick = min(judge.first_distance, _LENIENCE * size)
         #: Noise, a bias or a schedule would hold x still for reasons other than rounding.
         self._can_stall = bool(self.tol and run.config["exact"] and not run.config["schedule"])
 
     def residual(self, reading: Reading) -> float:
         """What must fall below the tolerance."""
         if self._settings.target:
-            return reading.distance / self.judge.first_distance
+            return reading.distance / self._yardstick
         return self.judge.residual(reading) * self._caution
 
     def _is_at_rest(self, k: int, reading: Reading) -> bool:
@@ -64,7 +71,7 @@ class Stopping:
         """The verdict on a record. A scheduled one also sets the next."""
         judge, last = self.judge, k == self._settings.rounds
         if cause := judge.divergence(k, reading, last):
-            return Verdict("diverged", f"{cause} by round {k}; try a smaller stepsize")
+            return Verdict("diverged", f"{cause} by round {k}" + "; try a smaller stepsize" * ("minimum" not in cause))
         residual, at_rest = self.residual(reading), self._is_at_rest(k, reading)
         stalled = at_rest and distance is not None and judge.has_stalled(distance)
         if k == judge.next_record:
@@ -85,6 +92,6 @@ class Stopping:
     def _whereabouts(self, distance: Distance) -> str:
         if distance.near:
             return f"is within {distance.estimate:.1e} of the solution"
-        where = f"is {distance.estimate:.1e} or more" if math.isfinite(distance.estimate) else "may be far"
+        where = f"seems to be {distance.estimate:.1e}" if math.isfinite(distance.estimate) else "may be far"
         remedy = "use float64, or " * (self._dtype == np.float32) + "centre and scale the unknowns"
         return f"{where} from the solution: {remedy}"

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from mpidec.algorithms import ALGORITHMS, DIANA, DORE, DSGD, QSGD
-from mpidec.codecs.base import compress, is_unbiased, shrinkage
+from mpidec.algorithms import ALGORITHMS, DIANA, DORE, DSGD, QSGD, Algorithm
+from mpidec.codecs.base import Unbiased, compressor_of, shrinkage
+from mpidec.objectives.linear import LinearModel
 from mpidec.jobs.reference import minimise
 from mpidec.sme.equations import as_matrix, square_root
 from mpidec.support import keys
@@ -20,12 +21,15 @@ _LARGEST_DIMENSION = 4000
 #: Predictions are good to 10% up to about this stepsize times L.
 _SMALL_STEP = 0.05
 
+#: The methods whose floor is known.
+Modelled = DSGD | QSGD | DIANA | DORE
+
 
 @dataclass(frozen=True)
 class Plan:
     """A setting that reaches the accuracy. ``algorithm`` is ready for ``solve``; ``bytes`` is over all links."""
 
-    algorithm: Any
+    algorithm: Modelled
     batch: int
     rounds: int
     bytes: float
@@ -50,7 +54,7 @@ class NoiseModel:
     """
 
     def __init__(
-        self, hessian: Any, covariances: Sequence[Any], gradients: Any = 0.0, minimiser: Any = 0.0, rows: Any = math.inf
+        self, hessian: ArrayLike, covariances: Sequence[ArrayLike], gradients: ArrayLike = 0.0, minimiser: ArrayLike = 0.0, rows: ArrayLike = math.inf
     ) -> None:
         d, n = len(np.atleast_1d(hessian)), len(covariances)
         self._curvature, self._basis = np.linalg.eigh(as_matrix("hessian", hessian, d))
@@ -62,7 +66,7 @@ class NoiseModel:
         self._gradients, self._rows = np.zeros((n, d)) + gradients, np.zeros(n) + rows
 
     @classmethod
-    def of(cls, objectives: Sequence[Any]) -> "NoiseModel":
+    def of(cls, objectives: Sequence[LinearModel]) -> "NoiseModel":
         """The model of built-in objectives such as ``LeastSquares``, one for each worker."""
         d = objectives[0].dimension
         require_integer("the dimension", d, 1, _LARGEST_DIMENSION)
@@ -83,47 +87,46 @@ class NoiseModel:
         covariances = [np.atleast_2d(np.cov(f.row_gradients(x), rowvar=False, bias=True)) for f in objectives]
         return cls((hessian + hessian.T) / 2, covariances, gradients(x), x, [f.rows for f in objectives])
 
-    def _resolved(self, algorithm: Any) -> Any:
-        algorithm = ALGORITHMS.coerce(algorithm)
-        plain = not (getattr(algorithm, "eta", 0) or getattr(algorithm, "momentum", 0) != 0)
-        if not (isinstance(algorithm, DSGD | QSGD | DIANA | DORE) and is_unbiased(algorithm.compressor) and plain):
+    def _resolved(self, given: Algorithm | str) -> Modelled:
+        algorithm = ALGORITHMS.coerce(given)
+        plain = not (isinstance(algorithm, DORE) and (algorithm.eta or algorithm.momentum != 0))
+        if not (isinstance(algorithm, Modelled) and isinstance(algorithm.codec, Unbiased) and plain):
             raise InputError("floors are known for DSGD, QSGD, DIANA and plain DORE, with unbiased compressors")
-        s = shrinkage(algorithm.compressor, len(self.minimiser))
-        unset: dict[str, Any] = {
-            name: v for name, v in (("alpha", s / 2), ("beta", s)) if getattr(algorithm, name, 0) is None
-        }
-        return replace(algorithm, **unset)
+        s = shrinkage(algorithm.codec, len(self.minimiser))
+        if isinstance(algorithm, DIANA | DORE) and algorithm.alpha is None:
+            algorithm = replace(algorithm, alpha=s / 2)
+        return replace(algorithm, beta=s) if isinstance(algorithm, DORE) and algorithm.beta is None else algorithm
 
-    def _noise(self, algorithm: Any, batch: int) -> tuple[np.ndarray, float]:
+    def _noise(self, algorithm: Modelled, batch: int) -> tuple[np.ndarray, float]:
         """The variance of the applied gradient along each eigenvector, and the bytes of a round.
 
         Sampling noise is exact. The codec's part is measured, by passing Gaussian gradients at the
         minimiser through the real codec and the method's memories. Its errors are uncorrelated.
         """
         require_integer("batch", batch)
-        (n, d), codec, rng = self._gradients.shape, algorithm.compressor, np.random.default_rng(0)
+        (n, d), codec, rng = self._gradients.shape, algorithm.codec, np.random.default_rng(0)
         shares = np.sqrt((1 - (batch - 1) / np.maximum(self._rows - 1, 1e-9)).clip(0) / batch)
         roots = [share * root for share, root in zip(shares, self._roots, strict=True)]
         sampling = sum(np.square(self._basis.T @ root).sum(axis=1) for root in roots) / n**2
-        alpha = getattr(algorithm, "alpha", 0.0)
+        alpha, compress = algorithm.alpha if isinstance(algorithm, DIANA | DORE) else 0.0, compressor_of(codec)
         settling, draws = min(math.ceil(5 / alpha), 5000) if alpha else 0, max(200, 40_000 // d)
         memories, buf = self._gradients * bool(alpha), np.empty(codec.max_bytes(d, float), np.uint8)
         errors, sent = np.zeros(d), 0
         for k in range(settling + draws):
             residuals = self._gradients + [root @ rng.standard_normal(d) for root in roots] - memories
             messages = residuals.copy()
-            up = sum(compress(codec, row, buf, keys.stream(k, "up", i)) for i, row in enumerate(messages))
+            up = sum(compress(row, buf, keys.stream(k, "up", i)) for i, row in enumerate(messages))
             error, down = np.square(messages - residuals).sum(axis=0) / n**2, 8 * d
             if algorithm.compresses_reply:
                 reply = (estimate := (memories + messages).mean(axis=0)).copy()
-                down = compress(codec, reply, buf, keys.stream(k, "down", 0))
+                down = compress(reply, buf, keys.stream(k, "down", 0))
                 error += np.square(reply - estimate)
             memories += alpha * messages
             if k >= settling:
                 errors, sent = errors + error, sent + up + n * down
         return sampling + np.square(self._basis.T) @ errors / draws, sent / draws
 
-    def _errors(self, variance: np.ndarray, step: float, offset: np.ndarray, rounds: Any) -> np.ndarray:
+    def _errors(self, variance: np.ndarray, step: float, offset: np.ndarray, rounds: ArrayLike) -> np.ndarray:
         """SGD's own second moments, whose limit is right where the second-order SME's is not."""
         if not 0 < step * self.L < 2:
             raise InputError(f"the effective stepsize must lie between 0 and 2/L = {2 / self.L:.4g}, not {step:.4g}")
@@ -131,24 +134,24 @@ class NoiseModel:
         floors = step * variance / (self._curvature * (2 - step * self._curvature))
         return (left * np.square(self._basis.T @ offset) + (1 - left) * floors).sum(axis=-1)
 
-    def predict(self, algorithm: Any, x0: Any, rounds: Any, batch: int = 1) -> np.ndarray:
+    def predict(self, algorithm: Algorithm | str, x0: ArrayLike, rounds: ArrayLike, batch: int = 1) -> np.ndarray:
         """E|x - x*|^2 after each of ``rounds``, for an algorithm that has its stepsize."""
         algorithm = self._resolved(algorithm)
         if algorithm.stepsize is None:
             raise InputError("a prediction needs the algorithm's stepsize")
-        step = algorithm.stepsize * getattr(algorithm, "beta", 1)
-        return self._errors(self._noise(algorithm, batch)[0], step, x0 - self.minimiser, rounds)
+        step = algorithm.stepsize * _beta(algorithm)
+        return self._errors(self._noise(algorithm, batch)[0], step, np.subtract(x0, self.minimiser), rounds)
 
-    def floor(self, algorithm: Any, batch: int = 1) -> float:
+    def floor(self, algorithm: Algorithm | str, batch: int = 1) -> float:
         """The limit of E|x - x*|^2."""
         return float(self.predict(algorithm, self.minimiser, math.inf, batch))
 
     def plans(
         self,
         accuracy: float,
-        x0: Any = 0.0,
+        x0: ArrayLike = 0.0,
         batches: Sequence[int] = (1, 8, 64),
-        algorithms: Sequence[Any] = ("dsgd", "qsgd", "diana", "dore", "dore:compressor=qsgd"),
+        algorithms: Sequence[Algorithm | str] = ("dsgd", "qsgd", "diana", "dore", "dore:compressor=qsgd"),
     ) -> list[Plan]:
         """For each algorithm and batch, the stepsize and rounds that bring E|x - x*|^2 to ``accuracy``.
 
@@ -157,11 +160,11 @@ class NoiseModel:
         """
         require_number("accuracy", accuracy, above=True)
         found = [
-            self._plan(self._resolved(a), batch, accuracy, x0 - self.minimiser) for a in algorithms for batch in batches
+            self._plan(self._resolved(a), batch, accuracy, np.subtract(x0, self.minimiser)) for a in algorithms for batch in batches
         ]
         return sorted(found, key=lambda plan: plan.bytes)
 
-    def _plan(self, algorithm: Any, batch: int, accuracy: float, offset: np.ndarray) -> Plan:
+    def _plan(self, algorithm: Modelled, batch: int, accuracy: float, offset: np.ndarray) -> Plan:
         variance, round_bytes = self._noise(algorithm, batch)
 
         def error(step: float, rounds: float = math.inf) -> float:
@@ -174,5 +177,10 @@ class NoiseModel:
         if error(step, 0) > accuracy:
             enough = math.log(10 * error(step, 0) / accuracy) / (2 * step * self._curvature[0])
             rounds = math.ceil(brentq(lambda k: error(step, k) - accuracy, 0, enough))
-        chosen = replace(algorithm, stepsize=step / getattr(algorithm, "beta", 1))
+        chosen = replace(algorithm, stepsize=step / _beta(algorithm))
         return Plan(chosen, batch, rounds, rounds * round_bytes, error(step))
+
+
+def _beta(algorithm: Modelled) -> float:
+    """The share of the stepsize by which the model moves."""
+    return algorithm.beta if isinstance(algorithm, DORE) else 1.0

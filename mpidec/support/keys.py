@@ -9,6 +9,8 @@ import hashlib
 MASK = 2**63 - 1
 BLOCK_STEP = 0x1E3779B97F4A7C15
 _ROUND_STEP = 0x51B54A32D192ED03
+#: Rounds are fewer than this.
+_DRAW_STEP = 2**48
 
 
 def stream(seed: int, name: str, agent: int) -> int:
@@ -25,3 +27,18 @@ def in_round(key: int, k: int) -> int:
 def skip_blocks(key: int, blocks: int) -> int:
     """The key under which a vector's tail, from block ``blocks`` on, is encoded as in the whole."""
     return (key + blocks * BLOCK_STEP) & MASK
+
+
+class Draws:
+    """Numbers the draws from one stream, so that a second one in a round gets other random numbers."""
+
+    def __init__(self) -> None:
+        self._round, self.last = -1, -1
+
+    def next(self, k: int, again: bool = False) -> int:
+        """What ``in_round`` takes in place of ``k``. A round's first draw is ``k``; a later one may be made ``again``."""
+        if k != self._round:
+            self._round, self.last = k, k
+        elif not again:
+            self.last += _DRAW_STEP
+        return self.last

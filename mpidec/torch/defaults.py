@@ -1,12 +1,12 @@
-"""Algorithm parameters for neural networks, which have a learning rate but no known L."""
+"""Algorithm parameters for training neural networks, which have a learning rate but no known L."""
 
 import dataclasses
 import math
-from typing import Any
 
-from mpidec.algorithms import APAPC, DIANA, DORE
-from mpidec.codecs.base import FRAME, is_unbiased
+from mpidec.algorithms import APAPC, DIANA, DORE, Algorithm
+from mpidec.codecs.base import FRAME, Unbiased
 from mpidec.support.errors import InputError
+from mpidec.support.spec import parameters_of
 
 #: A mini-batch gradient is mostly noise, so the memory h should average over many rounds.
 _ALPHA = 0.1
@@ -14,16 +14,17 @@ _ALPHA = 0.1
 _ETA = 0.5
 
 
-def for_networks(algorithm: Any, lr: float) -> Any:
+def for_training(algorithm: Algorithm, lr: float) -> Algorithm:
     """The algorithm with defaults at which its mean step is that of plain SGD at ``lr``."""
     if isinstance(algorithm, APAPC):
         raise InputError("APAPC needs a strongly convex problem, which a neural network is not")
-    defaults: dict[str, Any] = {"stepsize": lr}
-    if isinstance(algorithm, DORE | DIANA) and is_unbiased(algorithm.compressor):
-        C = algorithm.compressor.variance(FRAME)
+    defaults = {"stepsize": lr}
+    if isinstance(algorithm, DORE | DIANA) and isinstance(algorithm.codec, Unbiased):
+        C = algorithm.codec.variance(FRAME)
         defaults["alpha"] = min(_ALPHA, 0.5 / (1 + C))
         defaults["eta"] = min(_ETA, 0.65 / math.sqrt(C)) if C else 0.0
     if isinstance(algorithm, DORE):
         defaults |= {"stepsize": lr / (algorithm.beta or 1.0), "beta": 1.0, "momentum": 0.0}
-    unset = {name: value for name, value in defaults.items() if getattr(algorithm, name, 0) is None}
-    return dataclasses.replace(algorithm, **unset) if unset else algorithm
+    given = parameters_of(algorithm)
+    unset = {name: value for name, value in defaults.items() if given.get(name, 0) is None}
+    return dataclasses.replace(algorithm, **unset) if unset and dataclasses.is_dataclass(algorithm) else algorithm

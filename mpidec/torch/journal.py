@@ -2,35 +2,26 @@
 
 import math
 import time
-from pathlib import Path
 from time import perf_counter
-from typing import Any
 
-import numpy as np
-
-from mpidec.agents import Functions
-from mpidec.agents.state import State
 from mpidec.record.layout import metric_name
-from mpidec.record.recorder import Recorder
 from mpidec.runner.judge import usual_gap
 from mpidec.runner.loop import checkpoint_interval
+from mpidec.runner.run import Run
 
 
 class Journal:
     """Counters reach rank 0 at every step, so it can finish the file alone whenever the loop ends."""
 
-    def __init__(
-        self, f: Functions, state: State, config: dict[str, Any], out: Path, force: bool, x: np.ndarray
-    ) -> None:
-        self._f, self._x = f, x
-        self._recorder = Recorder(f, state, config, out, force)
+    def __init__(self, run: Run) -> None:
+        self._f, self._x, self._recorder = run.f, run.state.x[0], run.recorder
         self._losses: list[float] = []
         self._values: dict[str, float] = {}
         self._round = self._recorded = 0
         self._published_at, self._publish_seconds = time.monotonic(), 0.0
         self._diverged = ""
         self._recorder.add(0, {"objective": math.nan})
-        with f.net.transport.agreed():
+        with run.transport.agreed():
             if not self._recorder.replaces_a_file:
                 self._publish("running")
         self._recorder.ledger.start_rounds()
@@ -55,7 +46,7 @@ class Journal:
         self._f.seconds += now - self._resumed - exchanging
         self._round, self._diverged = self._f.net.round, self._diverged or nonfinite
         self._losses.append(loss)
-        ledger.collect()
+        ledger.collect(edges=True)
         ledger.start_rounds()
         self._resumed = perf_counter()
         ledger.pausing += self._resumed - now

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,14 +27,14 @@ def assign(model: torch.nn.Module, x: np.ndarray) -> None:
 class Replica:
     """A rank's one copy of the model, which its agents take turns with. ``x`` and ``g`` are its flat vectors."""
 
-    def __init__(self, build: Callable[[], Any], shape: tuple[int, ...], classes: int, dtype: str, seed: int) -> None:
-        self.dtype = getattr(torch, dtype)
+    def __init__(self, build: Callable[[], object], shape: tuple[int, ...], classes: int, dtype: str, seed: int) -> None:
+        self.dtype = {"float32": torch.float32, "float64": torch.float64}[dtype]
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            self.model = build()
-        if not isinstance(self.model, torch.nn.Module):
-            raise InputError(f"the model must be a torch.nn.Module, not {type(self.model).__name__}")
-        self.model.to(self.dtype).eval()
+            model = build()
+        if not isinstance(model, torch.nn.Module):
+            raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        self.model = model.to(self.dtype).eval()
         try:
             outputs = tuple(self.model(torch.zeros(2, *shape, dtype=self.dtype)).shape)
         except RuntimeError as error:

@@ -1,11 +1,11 @@
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
-from mpidec.algorithms.base import Method
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.base import AUTO, Method
+from mpidec.algorithms.decentralized import defaults
 from mpidec.kernels import combine
+from mpidec.objectives.smooth import sampler_of
 from mpidec.support.errors import InputError
 
 
@@ -15,7 +15,7 @@ class APAPC(Method):
 
     ::
 
-        v = tau x + (1 - tau) p
+        v = p + tau (x - p)
         z = c (x - eta (g(v) - mu v + y)),  with c = 1 / (1 + eta mu)
         m = D(z) / lambda_max(I - W)
         y <- y + m / eta
@@ -38,8 +38,8 @@ class APAPC(Method):
     """
 
     _: KW_ONLY
-    tau: float = None  # type: ignore[assignment]
-    mu: float = None  # type: ignore[assignment]
+    tau: float = AUTO
+    mu: float = AUTO
 
     proximal = False
 
@@ -51,47 +51,27 @@ class APAPC(Method):
             raise InputError("APAPC's stepsize is tied to its momentum, so it takes no schedule")
 
     def check(self, f: Functions, net: Network) -> None:
-        if any(getattr(objective, "sample", None) for objective in f.objectives):
+        if any(map(sampler_of, f.objectives)):
             raise InputError("APAPC's momentum amplifies the noise of mini-batches: use full gradients, or nids")
 
     def configure(self, f: Functions, net: Network) -> Self:
-        def stepsize() -> float:
-            L = f.constants.L
-            pooled_mu = max(f.constants.pooled_mu, self.mu) if self.mu else f.constants.likely_mu
-            if pooled_mu <= 0:
-                raise InputError(
-                    "APAPC needs to know the problem's strong convexity: set l2 above 0, "
-                    "pass Smooth(..., mu=...), or use NIDS"
-                )
-            return max(1.3 * math.sqrt(L / pooled_mu / net.mixing.chi), 1) / L
-
-        method = self._defaults(stepsize=stepsize, mu=lambda: f.constants.mu)
+        method = self._defaults(stepsize=lambda: defaults.apapc_stepsize(f, net, self.mu), mu=lambda: f.constants.mu)
         return method._defaults(tau=lambda: min(1, 1 / (method.stepsize * f.constants.L + 0.5)))
 
     def init(self, net: Network) -> State:
-        p = net.x0()
-        return State(
-            x=net.x0(),
-            p=p,
-            output=p,
-            y=net.zeros(),
-            v=net.scratch(),
-            z=net.scratch(),
-            m=net.scratch(),
-            gossip=net.gossip(lambda_min=0.0),
-        )
+        x, p, y = net.x0(), net.x0(), net.zeros()
+        scratch = {name: net.scratch() for name in ("v", "z", "m")}
+        return State(x=x, p=p, output=p, y=y, gossip=net.gossip(lambda_min=0.0), **scratch)
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        eta, tau, mu = self.stepsize, self.tau, self.mu
+        x, p, y, eta, tau, mu = s.x, s.p, s.y, self.stepsize, self.tau, self.mu
         c, momentum = 1 / (1 + eta * mu), 2 * tau / (2 - tau)
-        # Each line adds small differences to a vector, since weights that sum to 1 do not once rounded.
-        combine(s.v, (1.0, s.x), (-1.0, s.p))
-        combine(s.p, (1.0, s.p), (tau, s.v))  # p holds v until the last line
-        f.grad(s.p, s.m)
-        combine(s.v, (-c * eta * mu * (1 - tau), s.v), (-c * eta, s.m), (-c * eta, s.y))  # z - x
-        combine(s.z, (1.0, s.x), (1.0, s.v))
-        s.gossip.start(s.z)
-        s.gossip.finish(s.m)
-        combine(s.y, (1.0, s.y), (1 / eta, s.m))
-        combine(s.x, (1.0, s.z), (-c, s.m))
-        combine(s.p, (1.0, s.p), (momentum, s.v), (-momentum * c, s.m))
+        # Differences come first in each sum, since weights that add up to 1 no longer do once they are rounded.
+        v = combine(s.v, (tau, x), (-tau, p), (1.0, p))
+        z = combine(s.z, (-c * eta, f.borrow_grad(v, s.z)), (-c * eta, y))
+        combine(z, (1.0, z), (c * eta * mu, v), (-c * eta * mu, x), (1.0, x))
+        s.gossip.start(z)
+        m = s.gossip.finish(s.m)
+        combine(y, (1.0, y), (1 / eta, m))
+        combine(p, (momentum, z), (-momentum, x), (-momentum * c, m), (1.0, v))
+        combine(x, (1.0, z), (-c, m))

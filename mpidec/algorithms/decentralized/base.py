@@ -1,8 +1,8 @@
-"""What the decentralized methods share: their conditions on W."""
+"""What the uncompressed methods on a graph share: their conditions on W."""
 
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from mpidec.agents import Functions, Network
 from mpidec.algorithms.base import Method
@@ -11,12 +11,12 @@ from mpidec.support.errors import InputError, require_number
 
 @dataclass(frozen=True)
 class Decentralized(Method):
-    """A method on a graph. ``lambda_min`` scales W's weights so that this is its smallest eigenvalue."""
+    """A method on a graph. ``lambda_min`` scales a symmetric W so that this is its smallest eigenvalue."""
 
     _: KW_ONLY
     lambda_min: float | None = None
 
-    #: W's eigenvalues must lie above this.
+    #: A symmetric W's eigenvalues must lie above this.
     lowest_eigenvalue: ClassVar[float] = -1.0
 
     def __post_init__(self) -> None:
@@ -29,7 +29,7 @@ class Decentralized(Method):
         return 2.0
 
     def _lambda_min(self, net: Network) -> float:
-        return net.mixing.rescaled(self.lambda_min).lambda_min
+        return net.mixing.lambda_min if self.lambda_min is None or net.agents == 1 else self.lambda_min
 
     def _share_of_bound(self, share: float, f: Functions, net: Network) -> float:
         bound = self.stepsize_bound(self._lambda_min(net))
@@ -38,15 +38,9 @@ class Decentralized(Method):
         return share * bound / f.constants.L
 
     def check(self, f: Functions, net: Network) -> None:
-        if (lowest := self._lambda_min(net)) <= self.lowest_eigenvalue + 1e-9:
+        if net.graphs.symmetric and (lowest := self._lambda_min(net)) <= self.lowest_eigenvalue + 1e-9:
             raise InputError(
                 f"{type(self).__name__} needs W's eigenvalues above "
                 f"{Fraction(self.lowest_eigenvalue).limit_denominator(3)}, but the smallest is {lowest:.6g}: "
                 "use metropolis weights, or rescale W with the algorithm's lambda_min, such as lambda_min=-0.5"
             )
-
-
-def compressed_gossip(net: Network, codec: Any) -> dict[str, Any]:
-    """The state that LEAD and CHOCO share: a reference h and a message q, with rows for the neighbours' too."""
-    h, q, own = net.zeros(halo=True), net.scratch(halo=True), len(net.local)
-    return {"h": h, "q": q, "own_h": h[:own], "own_q": q[:own], "m": net.scratch(), "gossip": net.gossip(codec)}

@@ -1,18 +1,17 @@
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
-from mpidec.algorithms.base import Method
-from mpidec.algorithms.decentralized.base import compressed_gossip
-from mpidec.codecs import Ternary
-from mpidec.codecs.base import contraction, shrinkage
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.base import AUTO, Compressing
+from mpidec.algorithms.decentralized import defaults
+from mpidec.codecs import Codec, Ternary
+from mpidec.codecs.base import shrinkage
 from mpidec.kernels import combine
 
 
 @dataclass(frozen=True)
-class CHOCO(Method):
-    """CHOCO-SGD: gradient steps and compressed gossip.
+class CHOCO(Compressing):
+    """CHOCO-SGD (Koloskova, Stich and Jaggi, 2019): gradient steps and compressed gossip.
 
     ::
 
@@ -33,8 +32,8 @@ class CHOCO(Method):
     """
 
     _: KW_ONLY
-    compressor: Any = Ternary()
-    gamma: float = None  # type: ignore[assignment]
+    compressor: Codec | str = Ternary()
+    gamma: float = AUTO
 
     proximal = False
     exact = False
@@ -44,19 +43,18 @@ class CHOCO(Method):
         self._number("gamma")
 
     def configure(self, f: Functions, net: Network) -> Self:
-        codec, spread = self.compressor, net.mixing.spread or 1
-        safe = codec.kept(net.d) / net.d if hasattr(codec, "kept") else contraction(codec, net.d)
-        safe = safe if hasattr(codec, "variance") else min(safe, 0.5)
-        return self._defaults(stepsize=lambda: 0.5 * safe / f.constants.L, gamma=lambda: safe / spread)
+        reach, spread = defaults.choco_reach(self.codec, net), net.mixing.spread or 1
+        return self._defaults(stepsize=lambda: 0.5 * reach / f.constants.L, gamma=lambda: reach / spread)
 
     def init(self, net: Network) -> State:
-        return State(x=net.x0(), shrink=shrinkage(self.compressor, net.d), **compressed_gossip(net, self.compressor))
+        x, h, z, q, own = net.x0(), net.public(), net.scratch(), net.scratch(halo=True), slice(len(net.local))
+        gossip, shrink = net.gossip(self.codec, into=q), shrinkage(self.codec, net.d)
+        return State(x=x, h=h, z=z, q=q, own_h=h[own], own_q=q[own], gossip=gossip, shrink=shrink)
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        f.grad(s.x, s.m)
-        combine(s.x, (1.0, s.x), (-self.stepsize_in(k), s.m))  # x holds z
-        combine(s.own_q, (1.0, s.x), (-1.0, s.own_h))
-        s.gossip.share(s.q)
-        combine(s.h, (1.0, s.h), (s.shrink, s.q))
-        s.gossip.difference(s.h, s.m)
-        combine(s.x, (1.0, s.x), (-self.gamma, s.m))
+        x, h = s.x, s.h
+        z = combine(s.z, (-self.stepsize_in(k), f.borrow_grad(x, s.z)), (1.0, x))
+        s.gossip.start(combine(s.own_q, (1.0, z), (-1.0, s.own_h)))
+        s.gossip.wait()  # q now holds Q(z - h), for the neighbours too
+        combine(h, (1.0, h), (s.shrink, s.q))
+        s.gossip.update_from(h, (x, z, -self.gamma))

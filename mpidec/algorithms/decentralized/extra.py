@@ -1,15 +1,14 @@
 from dataclasses import dataclass
 from typing import Self
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
+from mpidec.agents import Functions, Network, State
 from mpidec.algorithms.decentralized.base import Decentralized
 from mpidec.kernels import combine
 
 
 @dataclass(frozen=True)
 class EXTRA(Decentralized):
-    """EXTRA, the talk's (5), and its proximal form.
+    """EXTRA (Shi, Ling, Wu and Yin, 2015), the talk's (5), and its proximal form.
 
     ::
 
@@ -36,10 +35,10 @@ class EXTRA(Decentralized):
         return State(x=net.x0(), y=net.zeros(), g=net.scratch(), m=net.scratch(), gossip=gossip)
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        alpha = self.stepsize_in(k)
-        s.gossip.start(s.x)
-        g = f.grad(s.x, s.g, True)  # while x is in flight
-        s.gossip.finish(s.m)
-        combine(s.x, (1.0, s.x), (-1.0, s.m), (-alpha, g), (-alpha, s.y))
-        f.prox(s.x, alpha)
-        combine(s.y, (1.0, s.y), (0.5 / alpha, s.m))
+        x, y, alpha = s.x, s.y, self.stepsize_in(k)
+        s.gossip.start(x)
+        g = f.borrow_grad(x, s.g)  # while x is in flight
+        m = s.gossip.finish(s.m)
+        combine(x, (1.0, x), (-1.0, m), (-alpha, g), (-alpha, y))
+        f.prox(x, alpha)
+        combine(y, (1.0, y), (0.5 / alpha, m))

@@ -1,26 +1,25 @@
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.decentralized import defaults
 from mpidec.algorithms.decentralized.base import Decentralized
-from mpidec.graphs.weights import laplacian_ends
-from mpidec.kernels import combine
+from mpidec.kernels import Coefficient, combine
 from mpidec.support.errors import InputError
 
 
 @dataclass(frozen=True)
 class NIDS(Decentralized):
-    """NIDS, the talk's (6), and its proximal form. The default method.
+    """NIDS (Li, Shi and Yan, 2019), the talk's (6), and its proximal form. The default method.
 
     ::
 
         u = x - alpha (g + y)
-        m = D(u + x - z)
-        y <- y + m / (2 alpha)
-        z <- u - m / 2
+        v = u + x - z
+        y <- y + D(v) / (2 alpha)
+        z <- u - D(v) / 2
         x <- prox(z)
 
     This primal-dual form gives the iterates of (6) from x^1 = (I + W)(x^0 - alpha g)/2, and does not drift.
@@ -38,6 +37,7 @@ class NIDS(Decentralized):
 
     _: KW_ONLY
     per_agent: bool = False
+    _gains: tuple[float, ...] = field(default=(), repr=False, compare=False)
 
     lowest_eigenvalue = -5 / 3
 
@@ -47,61 +47,30 @@ class NIDS(Decentralized):
             raise InputError(f"per_agent must be true or false, not {self.per_agent!r}")
 
     def configure(self, f: Functions, net: Network) -> Self:
-        method = self
+        method = replace(self, _gains=defaults.nids_gains(f)) if self.per_agent else self
         if self.stepsize is None and self.lambda_min is None and not net.mixing.chosen and net.agents > 1:
-            method = replace(self, lambda_min=-0.95 if net.regularized else _fastest_relaxation(net.mixing.chi))
-        method = method._defaults(stepsize=lambda: 1 / f.constants.L)
-        if self.per_agent:
-            object.__setattr__(method, "_gains", f.constants.L / f.constants.each_L.clip(1e-6 * f.constants.L))
-        return method
+            method = replace(method, lambda_min=defaults.nids_lambda_min(net))
+        return method._defaults(stepsize=lambda: 1 / f.constants.L)
 
     def init(self, net: Network) -> State:
-        gain: Any = 1.0
+        gain: Coefficient = 1.0
         coupling = 1.0
         if self.per_agent and net.agents > 1:
-            gains = getattr(self, "_gains", np.ones(net.agents))
-            gain, coupling = gains[net.local.start : net.local.stop], _coupling(net, gains)
-        return State(
-            x=net.x0(),
-            y=net.zeros(),
-            z=net.x0() if net.regularized else None,
-            m=net.scratch() if net.regularized else None,
-            u=net.scratch(),
-            gossip=net.gossip(lambda_min=self.lambda_min),
-            gain=gain,
-            coupling=coupling,
-        )
+            gains = np.resize(self._gains, net.agents)
+            gain, coupling = gains[net.local.start : net.local.stop], defaults.nids_coupling(net, gains)
+        x, y, u = net.x0(), net.zeros(), net.scratch()
+        z, v = (net.x0(), net.scratch()) if net.regularized else (x, u)  # without a prox they are the same
+        gossip = net.gossip(lambda_min=self.lambda_min)
+        return State(x=x, y=y, z=z, u=u, v=v, gossip=gossip, gain=gain, coupling=coupling)
 
     def step(self, s: State, f: Functions, k: int) -> None:
-        x, y, z, u = s.x, s.y, s.z, s.u
-        base = self.stepsize_in(k)
-        alpha, c = base * s.gain, s.coupling / (2 * base)  # with one stepsize for all, c = 1 / (2 alpha)
-        combine(u, (-alpha, f.grad(x, u, True)), (-alpha, y), (1.0, x))
-        if z is None:  # without a prox, z = x
-            s.gossip.start(u)
-            s.gossip.apply(y, c, x, -alpha * c)  # y += c m, and x = u - m / 2
-            return
-        combine(z, (-1.0, z), (1.0, x), (1.0, u))
-        s.gossip.start(z)
-        s.gossip.finish(s.m)
-        combine(y, (1.0, y), (c, s.m))
-        combine(z, (1.0, u), (-alpha * c, s.m))
-        x[...] = z
-        f.prox(x, alpha)
-
-
-def _fastest_relaxation(chi: float) -> float:
-    """The lambda_min that damps the slowest and the fastest mode of the network equally.
-
-    Where curvature is low, a mode with eigenvalue 2w - 1 decays as the roots of r^2 - 2 w r + w.
-    """
-    lowest = np.linspace(-1.5, -1, 11)
-    w = (1 + lowest) / 2
-    fast, slow = np.sqrt(w * w - w) - w, np.sqrt(np.maximum(1 - (1 - w) / chi, 0))
-    return round(float(lowest[np.maximum(fast, slow).argmin()]), 2)
-
-
-def _coupling(net: Network, gains: np.ndarray) -> float:
-    """The c that leaves c A^1/2 (I - W) A^1/2 with the largest eigenvalue of I - W, for A = diag(gains)."""
-    mixing = net.mixing
-    return mixing.spread / laplacian_ends(net.agents, mixing.edges, mixing.weights, np.sqrt(gains))[1]
+        x, y, z, u, v, gossip = s.x, s.y, s.z, s.u, s.v, s.gossip
+        stepsize = self.stepsize_in(k)
+        alpha, c = stepsize * s.gain, s.coupling / (2 * stepsize)  # with one stepsize for all, c = 1 / (2 alpha)
+        f.gradient_step(u, x, alpha, y)
+        if v is not u:
+            combine(v, (-1.0, z), (1.0, x), (1.0, u))
+        gossip.start(v)
+        gossip.update((y, y, c), (z, u, -alpha * c))
+        if z is not x:
+            f.prox(z, alpha, out=x)

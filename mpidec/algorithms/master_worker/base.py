@@ -5,28 +5,31 @@ with the mean, and what everyone does with the reply. Pieces are cache-sized, so
 while workers still encode the last. Sharding the master only deals the pieces out to all ranks.
 """
 
+from collections import deque
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.ports import cut
-from mpidec.agents.state import State
-from mpidec.algorithms.base import Method
-from mpidec.codecs import Identity
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.base import Compressing
+from mpidec.codecs.base import block_of
+from mpidec.exchange.exchange import cut
 from mpidec.kernels import combine
 from mpidec.support.errors import InputError
 from mpidec.support.spec import choose
+from mpidec.transport.base import Transport
 
 
 @dataclass(frozen=True)
-class MasterWorker(Method):
+class MasterWorker(Compressing):
     """Workers send their gradients, and the master replies with the model. Subclasses change either way.
 
-    A piece has the views ``x`` (the model) and ``g`` (a gradient per worker), a view of each array in
-    ``worker_memories``, and the channels ``up`` and ``down``. On its master it also has the workers'
-    ``mean``, a ``reply`` to fill, and the arrays in ``master_memories``. All memories start at zero.
+    A piece has its ``columns``, the channels ``up`` and ``down``, and views of ``x`` (the model), of ``g`` (a
+    gradient for each worker) and of each array in ``worker_memories``. ``message`` is where a worker may form
+    what it sends; it takes the place of ``g``. On its master a piece also has the ``mean`` of the messages, a
+    ``reply`` to fill, and the arrays in ``master_memories``. All memories start at zero.
 
     Parameters
     ----------
@@ -36,7 +39,6 @@ class MasterWorker(Method):
     """
 
     _: KW_ONLY
-    compressor: Any = Identity()
     master: str = "dedicated"
 
     worker_memories: ClassVar[tuple[str, ...]] = ()
@@ -45,81 +47,13 @@ class MasterWorker(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "master", choose("master", self.master, ("dedicated", "sharded")))
+        vars(self)["master"] = choose("master", self.master, ("dedicated", "sharded"))
 
-    def columns(self, net: Network) -> list[slice]:
-        """The pieces. A codec without blocks, such as top-k, then acts on each shard by itself."""
-        shards = net.transport.size if self.master == "sharded" else 1
-        if net.separable:
-            return cut(net.d, getattr(self.compressor, "block", None), shards)
-        if self.master == "sharded":
-            raise InputError("this regularizer couples coordinates, so it needs master=dedicated")
-        return [slice(0, net.d)]
-
-    def width(self, net: Network) -> int:
-        """The length of the vectors that the codec acts on, for its constants."""
-        return net.d if hasattr(self.compressor, "block") else self.columns(net)[0].stop
-
-    def init(self, net: Network) -> State:
-        x, g = net.model(), net.scratch()
-        memories = {name: net.zeros() for name in self.worker_memories}
-        pieces, served = [], []
-        for index, columns in enumerate(self.columns(net)):
-            master = index % net.transport.size if self.master == "sharded" else 0
-            fields = {name: array[:, columns] for name, array in {"x": x, "g": g, **memories}.items()}
-            if mine := master == net.transport.rank:
-                fields |= {name: net.master_zeros(columns) for name in self.master_memories}
-                fields |= self.master_arrays(net, columns)
-            up = net.upload(self.compressor, columns, master)
-            down = net.broadcast(self.compressor if self.compresses_reply else None, columns, master)
-            pieces.append(State(columns=columns, up=up, down=down, **fields, **self.constants(net, columns)))
-            served += pieces[-1:] * mine
-        return State(x=x, g=g, pieces=pieces, served=served, transport=net.transport, **memories)
-
-    def master_arrays(self, net: Network, columns: slice) -> dict[str, Any]:
-        """The master's scratch arrays for a piece."""
-        return {"mean": net.workspace("mean", columns), "reply": net.master_scratch(columns)}
-
-    def constants(self, net: Network, columns: slice) -> dict[str, Any]:
-        """Numbers that the rules need for a piece."""
-        return {}
-
-    def step(self, s: State, f: Functions, k: int) -> None:
-        self.begin(s)
-        f.grad(s.x, s.g)
-        for piece in s.pieces:
-            self.send(piece)
-            s.transport.poll()
-        gamma = self.stepsize_in(k)
-        for piece in s.served:
-            self.answer(piece, f, gamma)
-        for piece in s.pieces:
-            self.receive(piece, piece.down.finish(), gamma)
-        s.transport.wait([], flush=True)
-
-    def begin(self, s: State) -> None:
-        """Be ready for this round's messages."""
-        for piece in s.pieces:
-            piece.up.post()
-            piece.down.post()
-
-    def answer(self, p: State, f: Functions, gamma: float) -> None:
-        """On a piece's master: wait for the workers, and reply."""
-        p.up.finish(p.mean)
-        self.serve(p, f, gamma)
+    # The three rules.
 
     def send(self, p: State) -> None:
         """The worker's rule."""
         p.up.start(p.g)
-
-    def estimate(self, p: State) -> None:
-        """The master turns the mean of the messages into its estimate of the gradient."""
-
-    def descend(self, p: State, f: Functions, gamma: float, out: np.ndarray) -> None:
-        """The master's proximal gradient step from the model."""
-        self.estimate(p)
-        combine(out, (1.0, p.x), (-gamma, p.mean))
-        f.prox(out, gamma, p.columns)
 
     def serve(self, p: State, f: Functions, gamma: float) -> None:
         """The master's rule."""
@@ -129,3 +63,114 @@ class MasterWorker(Method):
     def receive(self, p: State, reply: np.ndarray, gamma: float) -> None:
         """Everyone's rule."""
         p.x[...] = reply
+
+    def estimate(self, p: State) -> np.ndarray:
+        """The master's estimate of the gradient, from the mean of the messages."""
+        return p.mean
+
+    def descend(self, p: State, f: Functions, gamma: float, out: np.ndarray) -> None:
+        """The master's proximal gradient step from the model."""
+        f.prox(combine(out, (1.0, p.x), (-gamma, self.estimate(p))), gamma, p.columns)
+
+    # The round.
+
+    def step(self, s: State, f: Functions, k: int) -> None:
+        s.pipeline.begin()
+        f.grad(s.x, s.g)
+        for piece in s.pieces:
+            s.pipeline.send(piece)
+        s.pipeline.finish(f, self.stepsize_in(k))
+
+    # The state.
+
+    def columns(self, net: Network) -> list[slice]:
+        """The pieces. A codec without blocks, such as top-k, then acts on each rank's share by itself."""
+        masters = net.transport.size if self.master == "sharded" else 1
+        if net.separable:
+            return cut(net.d, block_of(self.codec), masters)
+        if self.master == "sharded":
+            raise InputError("this regularizer couples coordinates, so it needs master=dedicated")
+        return [slice(0, net.d)]
+
+    def width(self, net: Network) -> int:
+        """The length of the vectors that the codec acts on, for its constants."""
+        return net.d if block_of(self.codec) else self.columns(net)[0].stop
+
+    def init(self, net: Network) -> State:
+        x = net.model()
+        return self.state_around(net, x, lambda columns: x[:, columns])
+
+    def state_around(self, net: Network, x: np.ndarray, model_piece: Callable[[slice], np.ndarray]) -> State:
+        """The state for the model ``x``, of which the rules see ``model_piece(columns)``."""
+        g, memories = net.scratch(), {name: net.zeros() for name in self.worker_memories}
+        pieces = []
+        for index, columns in enumerate(self.columns(net)):
+            master = index % net.transport.size if self.master == "sharded" else 0
+            served, gradient = master == net.transport.rank, g[:, columns]
+            fields = {"x": model_piece(columns), "g": gradient, "message": gradient}
+            fields |= {name: array[:, columns] for name, array in memories.items()}
+            if served:
+                fields |= {name: net.master_zeros(columns) for name in self.master_memories}
+                fields |= self.master_arrays(net, columns)
+            up = net.piece_up(self.codec, columns, master)
+            down = net.piece_down(self.codec if self.compresses_reply else None, columns, master)
+            constants = self.constants(net, columns)
+            pieces.append(State(columns=columns, served=served, up=up, down=down, **fields, **constants))
+        return State(x=x, g=g, **memories, pieces=pieces, pipeline=Pipeline(self, pieces, net.transport))
+
+    def master_arrays(self, net: Network, columns: slice) -> dict[str, np.ndarray]:
+        """The master's scratch arrays for a piece."""
+        arrays = {name: net.workspace(name, columns) for name in ("mean", "g_hat")}
+        return arrays | {"reply": net.piece_scratch(columns)}
+
+    def constants(self, net: Network, columns: slice) -> dict[str, float]:
+        """Numbers that the rules need for a piece."""
+        return {}
+
+
+class Pipeline:
+    """Moves the pieces of one round through the three rules.
+
+    ``step`` sends them all after the gradient. A PyTorch backward pass sends each as soon as it is ready.
+    """
+
+    def __init__(self, method: MasterWorker, pieces: list[State], transport: Transport) -> None:
+        self._method, self._pieces, self._transport = method, pieces, transport
+        self._sent: list[State] = []
+        self._unanswered: deque[State] = deque()
+
+    def begin(self) -> None:
+        """Be ready for this round's messages."""
+        self._sent.clear()
+        for piece in self._pieces:
+            piece.up.expect()
+            piece.down.expect()
+
+    def send(self, piece: State) -> None:
+        """The piece's gradients are in ``g``."""
+        self._method.send(piece)
+        self._sent.append(piece)
+        if piece.served:
+            self._unanswered.append(piece)
+        self._transport.poll()
+
+    def answer_arrivals(self, f: Functions, gamma: float) -> None:
+        """Reply for the pieces whose messages are all here, and wait for none."""
+        self._transport.poll()
+        while self._unanswered and self._unanswered[0].up.arrived():
+            self._answer(f, gamma)
+
+    def _answer(self, f: Functions, gamma: float) -> None:
+        piece = self._unanswered.popleft()
+        piece.up.finish(piece.mean)
+        self._method.serve(piece, f, gamma)
+
+    def finish(self, f: Functions, gamma: float, received: Callable[[State], None] | None = None) -> None:
+        """Once every piece is sent: answer the rest, and take the replies, calling ``received`` after each."""
+        while self._unanswered:
+            self._answer(f, gamma)
+        for piece in self._sent:
+            self._method.receive(piece, piece.down.finish(), gamma)
+            if received:
+                received(piece)
+        self._transport.wait([], None, True)

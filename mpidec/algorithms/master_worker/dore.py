@@ -1,23 +1,20 @@
-import math
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
-from mpidec.algorithms.master_worker.diana import Residual
-from mpidec.codecs import TopK
-from mpidec.codecs.base import contraction, is_unbiased, shrinkage
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.base import AUTO
+from mpidec.algorithms.master_worker import defaults
+from mpidec.algorithms.master_worker.base import MasterWorker
+from mpidec.codecs import Codec, Ternary
+from mpidec.codecs.base import shrinkage
 from mpidec.kernels import combine
-
-#: The known mu is often far below the true one, and too much momentum is slow.
-_MOST_MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
-class DORE(Residual):
-    """Double residual compression, the talk's Algorithm 1. With full gradients it reaches the solution.
+class DORE(MasterWorker):
+    """Double residual compression (Liu, Li, Tang and Yan, 2020). With full gradients it reaches the solution.
 
     ::
 
@@ -43,74 +40,71 @@ class DORE(Residual):
     """
 
     _: KW_ONLY
-    beta: float = None  # type: ignore[assignment]
-    eta: float = None  # type: ignore[assignment]
-    momentum: Any = 0.0
+    compressor: Codec | str = Ternary()
+    alpha: float = AUTO
+    beta: float = AUTO
+    eta: float = AUTO
+    momentum: float = 0.0
 
+    worker_memories = ("h_i",)
     compresses_reply = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._number("beta", 2)
-        self._number("eta", 2, above=False)
-        object.__setattr__(self, "momentum", None if str(self.momentum).lower() == "auto" else self.momentum)
-        self._number("momentum", 0.9999, above=False)
+    # The numbers are the lines of Algorithm 1. Line 4 has left the gradients in p.g, and p.x is its x-hat.
 
-    @property
-    def master_memories(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("h",) + ("e",) * bool(self.eta) + ("v",) * bool(self.momentum)
-
-    def configure(self, f: Functions, net: Network) -> Self:
-        s, unbiased = shrinkage(self.compressor, self.width(net)), is_unbiased(self.compressor)
-        method = self._defaults(alpha=lambda: s / 2 if unbiased else 1, beta=lambda: s, eta=lambda: 0.0)
-        if method.momentum is None:
-            # Where the prox holds a coordinate still, the curvature is 1 / gamma, and meets all the noise.
-            momentum, most = 0.0, min(_MOST_MOMENTUM, 1 - 3 * (1 - s) * net.regularized)
-            for _ in range(
-                20 if unbiased and not f.constants.stochastic else 0
-            ):  # Nesterov's rule, at the step that this momentum allows
-                root = math.sqrt(self._safe_step(f, net, momentum or 1e-9) * f.constants.mean_mu)
-                momentum = max(min((1 - root) / (1 + root), most), 0.0)
-            method = replace(method, momentum=round(momentum, 3))
-        return method._defaults(stepsize=lambda: self._safe_step(f, net, method.momentum) / method.beta)
-
-    def _safe_step(self, f: Functions, net: Network, momentum: float) -> float:
-        """The default beta gamma.
-
-        An unbiased codec's errors are uncorrelated between coordinates, so they meet only the Hessian's
-        diagonal, which is often far below L. With no such knowledge this is near the theorem's step.
-        """
-        known, width = f.constants, self.width(net)
-        if not is_unbiased(self.compressor):
-            delta = contraction(self.compressor, width)
-            share = min(1, 4 * delta if isinstance(self.compressor, TopK) else delta)
-            return (1 - momentum) * share * (delta / 2 if known.stochastic else 1) / known.pooled_L
-        C = self.compressor.variance(width)
-        noise = C + (1 + C) * self.uplink_noise(f, net)
-        boldness = 1 - momentum if known.stochastic else 1.0 if momentum else 1.6
-        return boldness / (known.pooled_L + known.coordinate_L * noise / (1 - momentum))
-
-    def master_arrays(self, net: Network, columns: slice) -> dict[str, Any]:
-        arrays = super().master_arrays(net, columns)
-        return arrays | {"answer": net.master_scratch(columns) if net.regularized else None}
+    def send(self, p: State) -> None:
+        delta_i = combine(p.message, (1.0, p.g), (-1.0, p.h_i))  # 5
+        delta_i_hat = p.up.start(delta_i)  # 6, 9
+        combine(p.h_i, (1.0, p.h_i), (self.alpha, delta_i_hat))  # 7
 
     def serve(self, p: State, f: Functions, gamma: float) -> None:
-        q = p.reply
-        if p.answer is None:  # 16 and 18 in one, which keeps a step that is too small to change x
-            self.estimate(p)
-            combine(q, (-gamma, p.mean))
+        delta_hat = p.mean  # 13, 14
+        g_hat = combine(p.g_hat, (1.0, p.h), (1.0, delta_hat))  # 15
+        if f.regularizer is None:
+            q = combine(p.q, (-gamma, g_hat))  # 16 and 18 in one, which keeps a step too small to change x
         else:
-            self.descend(p, f, gamma, p.answer)  # 14 to 17
-            combine(q, (1.0, p.answer), (-1.0, p.x))
-        if self.momentum:
+            f.prox(combine(p.x_next, (1.0, p.x), (-gamma, g_hat)), gamma, p.columns)  # 16
+            q = combine(p.q, (1.0, p.x_next), (-1.0, p.x))  # 18
+        combine(p.h, (1.0, p.h), (self.alpha, delta_hat))  # 17
+        if self.momentum:  # not in Algorithm 1
             combine(p.v, (self.momentum, p.v), (1.0, q))
             combine(q, (1.0, q), (self.momentum, p.v))
         if self.eta:
-            combine(q, (1.0, q), (self.eta, p.e))  # 18
-            p.e[...] = q
-        p.down.start(q)  # 19, 22
+            combine(q, (1.0, q), (self.eta, p.e))  # the last term of 18
+        q_hat = p.down.start(q, through=p.reply)  # 19, 22
         if self.eta:
-            combine(p.e, (1.0, p.e), (-1.0, q))  # 20
+            combine(p.e, (1.0, q), (-1.0, q_hat))  # 20
 
     def receive(self, p: State, reply: np.ndarray, gamma: float) -> None:
-        combine(p.x, (1.0, p.x), (self.beta, reply))  # 11, 21
+        combine(p.x, (1.0, p.x), (self.beta, reply))  # 10, 11, 21
+
+    def solution(self, s: State) -> list[tuple[slice, np.ndarray]]:
+        return [(p.columns, p.x_next[0]) for p in s.pieces if p.served]
+
+    # Parameters and state.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if str(self.momentum).lower() == "auto":
+            vars(self)["momentum"] = AUTO
+        self._number("alpha", 1, above=False)
+        self._number("beta", 2)
+        self._number("eta", 2, above=False)
+        self._number("momentum", 0.9999, above=False)
+
+    def configure(self, f: Functions, net: Network) -> Self:
+        codec, width = self.codec, self.width(net)
+        method = self._defaults(
+            alpha=lambda: defaults.dore_alpha(codec, width),
+            beta=lambda: shrinkage(codec, width),
+            eta=lambda: 0.0,
+            momentum=lambda: defaults.dore_momentum(f, net, codec, width),
+        )
+        return method._defaults(stepsize=lambda: defaults.dore_step(f, net, codec, width, method.momentum) / method.beta)
+
+    def master_arrays(self, net: Network, columns: slice) -> dict[str, np.ndarray]:
+        """Only the arrays that these parameters need. Without e, nothing reads q once it is compressed."""
+        memories = ["h"] + ["e"] * bool(self.eta) + ["v"] * bool(self.momentum)
+        arrays = super().master_arrays(net, columns) | {name: net.master_zeros(columns) for name in memories}
+        if net.regularized:
+            arrays["x_next"] = net.piece_scratch(columns)
+        return arrays | {"q": net.workspace("q", columns) if self.eta else arrays["reply"]}

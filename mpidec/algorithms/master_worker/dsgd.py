@@ -1,10 +1,10 @@
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 from mpidec.agents import Functions, Network
+from mpidec.algorithms.master_worker import defaults
 from mpidec.algorithms.master_worker.base import MasterWorker
-from mpidec.codecs import Identity, Ternary
-from mpidec.codecs.base import shrinkage
+from mpidec.codecs import Codec, Identity, Ternary
 from mpidec.support.errors import InputError
 
 
@@ -41,13 +41,12 @@ class QSGD(MasterWorker):
     """
 
     _: KW_ONLY
-    compressor: Any = Ternary()
+    compressor: Codec | str = Ternary()
 
     exact = False
 
     def check(self, f: Functions, net: Network) -> None:
-        self._require_unbiased(self.compressor, "mem-sgd or dore")
+        self._require_unbiased(instead="mem-sgd or dore")
 
     def configure(self, f: Functions, net: Network) -> Self:
-        C, L = 1 / shrinkage(self.compressor, self.width(net)) - 1, f.constants
-        return self._defaults(stepsize=lambda: min(0.1 / L.pooled_L, 0.2 / (L.pooled_L + C * L.L / net.agents)))
+        return self._defaults(stepsize=lambda: defaults.qsgd_stepsize(f, net, self.codec, self.width(net)))

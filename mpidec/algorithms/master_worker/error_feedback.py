@@ -1,15 +1,15 @@
 """Methods that add what compression lost to the next message."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from mpidec.agents import Functions, Network
-from mpidec.agents.state import State
+from mpidec.agents import Functions, Network, State
+from mpidec.algorithms.master_worker import defaults
 from mpidec.algorithms.master_worker.base import MasterWorker
-from mpidec.codecs import Ternary
-from mpidec.codecs.base import contraction, shrinkage
+from mpidec.codecs import Codec, Ternary
+from mpidec.codecs.base import shrinkage
 from mpidec.kernels import combine
 
 
@@ -28,23 +28,24 @@ class MemSGD(MasterWorker):
     """
 
     _: KW_ONLY
-    compressor: Any = Ternary()
+    compressor: Codec | str = Ternary()
 
     exact = False
     worker_memories = ("e_i",)
 
     def configure(self, f: Functions, net: Network) -> Self:
-        delta = contraction(self.compressor, self.width(net))
-        return self._defaults(stepsize=lambda: min(0.1, delta / 2) / f.constants.pooled_L)
+        return self._defaults(stepsize=lambda: defaults.error_feedback_stepsize(f, self.codec, self.width(net)))
 
-    def constants(self, net: Network, columns: slice) -> dict[str, Any]:
-        return {"shrink": shrinkage(self.compressor, self.width(net))}
+    def constants(self, net: Network, columns: slice) -> dict[str, float]:
+        return {"shrink": shrinkage(self.codec, self.width(net))}
 
     def send(self, p: State) -> None:
-        _send_with_feedback(p.up, p.g, p.e_i, p.shrink)
+        v_i = combine(p.message, (1.0, p.g), (1.0, p.e_i))
+        p.e_i[...] = v_i  # before Q takes its place
+        combine(p.e_i, (1.0, p.e_i), (-p.shrink, p.up.start(v_i)))
 
-    def estimate(self, p: State) -> None:
-        combine(p.mean, (p.shrink, p.mean))
+    def estimate(self, p: State) -> np.ndarray:
+        return combine(p.g_hat, (p.shrink, p.mean))
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,8 @@ class DoubleSqueeze(MemSGD):
     master_memories = ("e",)
 
     def serve(self, p: State, f: Functions, gamma: float) -> None:
-        combine(p.reply, (p.shrink, p.mean))
-        _send_with_feedback(p.down, p.reply, p.e, p.shrink)
+        v = combine(p.g_hat, (p.shrink, p.mean), (1.0, p.e))
+        combine(p.e, (1.0, v), (-p.shrink, p.down.start(v, through=p.reply)))
 
     def receive(self, p: State, reply: np.ndarray, gamma: float) -> None:
         combine(p.x, (1.0, p.x), (-gamma * p.shrink, reply))
-
-
-def _send_with_feedback(channel: Any, v: np.ndarray, e: np.ndarray, shrink: float) -> None:
-    combine(e, (1.0, e), (1.0, v))
-    v[...] = e
-    channel.start(v)
-    combine(e, (1.0, e), (-shrink, v))

@@ -1,0 +1,169 @@
+"""The one exchange. It sends rows along a plan through a codec, and counts each edge as it sends."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from time import perf_counter
+
+import numpy as np
+
+from mpidec.codecs.base import FRAME, Codec, Identity, block_of, compressor_of
+from mpidec.exchange.route import Route, Routing
+from mpidec.exchange.wire import Wire
+from mpidec.support import keys, limits
+from mpidec.support.errors import InputError, NonFiniteError
+from mpidec.transport.base import Buffer, Lane, Request
+
+
+def cut(width: int, block: int | None, parts: int = 1, length: int = FRAME) -> list[slice]:
+    """Pieces of about equal size and at most about ``length``, in a multiple of ``parts`` if the width allows.
+
+    They are cut between blocks. With no ``block`` there are only the ``parts``.
+    """
+    units = -(-width // (block or 1))
+    count = min(units, parts * (-(-units // (parts * max(length // block, 1))) if block else 1))
+    bounds = [min(width, units * i // count * (block or 1)) for i in range(count + 1)]
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
+
+
+class Exchange:
+    """Carries one piece, ``columns``, of each sender's row. Edges within a rank pass through the codec too.
+
+    A use is ``expect``, ``send``, ``wait`` and then ``read``; or ``swap`` in place of the first two.
+
+    Parameters
+    ----------
+    tag, stream
+        Exchanges that share an MPI tag must be used in the same order on all ranks. ``stream`` names the
+        codec's random numbers.
+    landing
+        Gives an array of at least so many rows, in which uncompressed messages are to land with no copy.
+    """
+
+    def __init__(
+        self,
+        wire: Wire,
+        routing: Routing,
+        codec: Codec,
+        columns: slice,
+        tag: int,
+        stream: str,
+        landing: Callable[[int], np.ndarray] | None = None,
+    ) -> None:
+        self._wire, self._transport, self._start = wire, wire.transport, wire.transport.start
+        self._routing, self._changing, self._tag, self._landing = routing, routing.changing, tag, landing
+        self._codec, self._width, self._senders = codec, columns.stop - columns.start, routing.senders
+        self.plain = isinstance(codec, Identity)
+        self._lanes = {rank: wire.transport.lane_to(rank, tag) for rank in sorted(routing.likely_peers)}
+        self._inbox = self._buffers(0)
+        self._sizes: list[int] | None = None if self.plain else []
+        self._requests: list[Request] = []
+        if not self.plain:
+            wire.compressed = True
+            self._compress, self._outbox = compressor_of(codec), list(self._buffers(len(self._senders)))
+            skipped = columns.start // (block_of(codec) or 1)
+            self._keys = [keys.skip_blocks(keys.stream(wire.seed, stream, i), skipped) for i in self._senders]
+            self._draws = keys.Draws()
+        self._follow(routing.at(wire.round))
+
+    def _buffers(self, count: int) -> np.ndarray:
+        if self.plain:
+            return np.empty((count, self._width), self._wire.dtype)
+        size = int(self._codec.max_bytes(self._width, self._wire.dtype))
+        if size > limits.MESSAGE_BYTES:
+            raise InputError(
+                f"one message of this compressor could take {size:,} bytes, above the limit of "
+                f"{limits.MESSAGE_BYTES:,}: keep fewer coordinates, or use a blockwise compressor"
+            )
+        return np.empty((count, -(-size // 8) * 8), np.uint8)
+
+    def _follow(self, route: Route) -> None:
+        """Make the lanes and buffers for a route. On a fixed plan this happens once."""
+        transport, count = self._transport, len(route.sources)
+        if self.plain and self._landing:
+            self._inbox = self._landing(count)
+        elif count > len(self._inbox):
+            self._inbox = self._buffers(count)
+        self.route, self._received = route, list(self._inbox[:count])
+        self._receives = [
+            (Lane(rank, self._tag), transport.buffer(row))
+            for rank, row in zip(route.source_ranks, self._received, strict=True)
+        ]
+        self._lanes_of = [[self._lane_to(rank) for rank in ranks] for ranks in route.destinations]
+        self._bound: np.ndarray | None = None
+        self._sends: list[tuple[Lane, Buffer]] = []
+
+    def _lane_to(self, rank: int) -> Lane:
+        if rank not in self._lanes:
+            self._lanes[rank] = self._transport.lane_to(rank, self._tag)
+        return self._lanes[rank]
+
+    def expect(self) -> None:
+        """Be ready for this round's messages."""
+        if self._changing:
+            self._follow(self._routing.at(self._wire.round))
+        self._requests = self._start((), self._receives)
+
+    def send(self, v: np.ndarray) -> None:
+        """Start sending each sender's row. ``v`` becomes Q(v), and must not change until it has left."""
+        if self.plain:
+            self._start(self._plain_sends(v), ())
+        else:
+            self._send_coded(v)
+
+    def swap(self, v: np.ndarray) -> None:
+        """``expect`` and ``send`` in one call to the transport, for an uncompressed exchange."""
+        if self._changing:
+            self._follow(self._routing.at(self._wire.round))
+        self._requests = self._start(self._plain_sends(v), self._receives)
+
+    def _plain_sends(self, v: np.ndarray) -> list[tuple[Lane, Buffer]]:
+        if v is not self._bound:
+            self._require_fit(v)
+            self._bound, buffer = v, self._transport.buffer
+            self._sends = [(lane, buffer(row)) for row, lanes in zip(v, self._lanes_of, strict=True) for lane in lanes]
+        route = self.route
+        route.messages += 1
+        route.plain += self._width
+        return self._sends
+
+    def _send_coded(self, v: np.ndarray) -> None:
+        self._require_fit(v)
+        wire, route = self._wire, self.route
+        route.messages += 1
+        route.coded += self._width
+        draw = self._draws.next(wire.round)
+        for i, row in enumerate(v):
+            start, space, key = perf_counter(), self._outbox[i], keys.in_round(self._keys[i], draw)
+            try:
+                size = self._compress(row, space, key)
+            except NonFiniteError:  # the run ends at its next pause; until then the others need a message
+                wire.note_nonfinite(self._senders[i])
+                row.fill(0)
+                size = self._compress(row, space, key)
+            wire.codec_seconds += perf_counter() - start
+            route.coded_bytes[i] += int(size)
+            if lanes := self._lanes_of[i]:
+                message = self._transport.buffer(space[:size])
+                self._start([(lane, message) for lane in lanes], ())
+
+    def _require_fit(self, v: np.ndarray) -> None:
+        shape, dtype = (len(self._senders), self._width), self._wire.dtype
+        if v.shape != shape or v.dtype != dtype:
+            raise ValueError(f"the channel sends {dtype} rows of shape {shape}, not {v.dtype} {v.shape}")
+
+    def arrived(self) -> bool:
+        """Whether the expected messages are here."""
+        return self._transport.arrived(self._requests)
+
+    def wait(self, flush: bool = False) -> None:
+        """Wait until they are here, and with ``flush`` until all of this rank's own have left."""
+        self._transport.wait(self._requests, self._sizes, flush)
+
+    def read(self, source: int, out: np.ndarray) -> np.ndarray:
+        """The row of the route's ``source``-th source: decoded into ``out``, or where it landed."""
+        if self._sizes is None:
+            return self._received[source]
+        start = perf_counter()
+        self._codec.decode(self._received[source][: self._sizes[source]], out)
+        self._wire.codec_seconds += perf_counter() - start
+        return out

@@ -1,0 +1,66 @@
+"""What all the channels of one rank share."""
+
+import numpy as np
+
+from mpidec.exchange.placement import Placement
+from mpidec.exchange.route import Routing
+from mpidec.exchange.tally import Tally, summed
+from mpidec.graphs.plan import Plan
+from mpidec.transport.base import Transport
+
+#: MPI promises no more tags than this. Messages that share a tag keep their order.
+_TAGS = 32767
+
+
+class Wire:
+    """The runner sets ``round``. The channels write the rest, and the record reads it.
+
+    Attributes
+    ----------
+    round
+        The current round, counted from 0.
+    compressed
+        Whether any channel has a codec.
+    codec_seconds
+        The time spent encoding and decoding.
+    nonfinite
+        The first (round, agent) in which NaN or infinity was to be sent from this rank.
+    """
+
+    def __init__(self, transport: Transport, placement: Placement, dtype: np.dtype, seed: int) -> None:
+        self.transport, self.placement, self.dtype, self.seed = transport, placement, dtype, seed
+        self.round = 0
+        self.compressed = False
+        self.codec_seconds = 0.0
+        self.nonfinite: tuple[int, int] | None = None
+        self._routings: dict[tuple[Plan, int], Routing] = {}
+        self._past = Tally()
+        self._tags = 0
+
+    def new_tag(self) -> int:
+        self._tags += 1
+        return self._tags % _TAGS
+
+    def routing(self, plan: Plan, master: int = 0) -> Routing:
+        """The routes of ``plan``, with the master, if it has one, on rank ``master``. Channels share them."""
+        if (plan, master) not in self._routings:
+            routing = Routing(plan, self.placement, self.transport.rank, master, self.dtype, self._past)
+            self._routings[plan, master] = routing
+        return self._routings[plan, master]
+
+    def note_nonfinite(self, agent: int) -> None:
+        self.nonfinite = self.nonfinite or (self.round, agent)
+
+    def edge_totals(self) -> tuple[int, int]:
+        """The bytes and coordinates sent so far on all edges that start on this rank."""
+        size, coordinates = self._past.bytes, self._past.coordinates
+        for routing in self._routings.values():
+            for route in routing.routes.values():
+                more_size, more_coordinates = route.totals()
+                size, coordinates = size + more_size, coordinates + more_coordinates
+        return size, coordinates
+
+    def edge_counts(self) -> np.ndarray:
+        """A row for each of those edges: sender, receiver, bytes and messages."""
+        live = [route.counts() for routing in self._routings.values() for route in routing.routes.values()]
+        return summed([*self._past.tables, *live])

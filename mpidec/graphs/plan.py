@@ -1,0 +1,72 @@
+"""A plan says who sends to whom in each round, and with what weight."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+#: The master, where an agent's number is expected.
+MASTER = -1
+
+#: Which sums of a mixing matrix are 1. Row i holds the weights that agent i gives to what it receives.
+Stochastic = Literal["both", "rows", "columns"]
+
+
+class Edges(NamedTuple):
+    """The directed edges of one round. They stand for the matrix W with
+
+    ((I - W) v)_i = excess_i v_i + sum over edges j -> i of weight (v_i - v_j).
+
+    ``excess`` is the weight that an agent sends out less the weight that it takes in, if W's columns are to
+    sum to 1; and None if its rows are.
+    """
+
+    senders: np.ndarray
+    receivers: np.ndarray
+    weights: np.ndarray
+    excess: np.ndarray | None = None
+
+    def diagonal(self, agents: int) -> np.ndarray:
+        """The weight that each agent gives itself."""
+        return 1 - np.bincount(self.receivers, self.weights, agents) - (0 if self.excess is None else self.excess)
+
+    def matrix(self, agents: int) -> "csr_array":
+        """W, for reports and set-up. A round never forms it."""
+        from scipy.sparse import csr_array
+
+        everyone = np.arange(agents)
+        places = np.concatenate([self.receivers, everyone]), np.concatenate([self.senders, everyone])
+        return csr_array((np.concatenate([self.weights, self.diagonal(agents)]), places), shape=(agents, agents))
+
+
+class Plan(Protocol):
+    """Every rank works out the same edges from the round alone, so no message announces them."""
+
+    @property
+    def period(self) -> int | None:
+        """After how many rounds the edges repeat: 1 if they are fixed, and None if they never do."""
+
+    @property
+    def from_master(self) -> bool:
+        """Whether the sender is the master, and not the agents."""
+
+    def edges(self, k: int) -> Edges:
+        """The edges of round ``k``."""
+
+
+@dataclass(frozen=True)
+class MasterPlan:
+    """Every agent sends to the master, or the master to every agent."""
+
+    agents: int
+    from_master: bool
+    period = 1
+
+    def edges(self, k: int) -> Edges:
+        workers, master = np.arange(self.agents), np.full(self.agents, MASTER)
+        if self.from_master:
+            return Edges(master, workers, np.ones(self.agents))
+        return Edges(workers, master, np.full(self.agents, 1 / self.agents))

@@ -1,0 +1,130 @@
+"""Whether a point is near the solution.
+
+A small gradient does not say: once one stiff direction has gone, the gradient can be tiny with x far off in
+all the others. The distance is the gradient over the curvature, and the curvature comes from the cheapest of
+three sources that settles the question:
+
+1. the strong convexity that the agents state;
+2. the one that each agent measures on its own function, which sends no vector;
+3. a Newton step on the mean function, by conjugate gradients, which sends two vectors an iteration.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mpidec.agents import Functions
+from mpidec.agents.averaging import Operator, lead
+from mpidec.record import sketch
+from mpidec.runner.surroundings import EPSILON, Surroundings
+from mpidec.support.krylov import Iterate, conjugate_gradients, norm
+
+#: Vectors cost a compressed method dozens of rounds each, so it goes on if a bound misses by less than this.
+_NEAR_MISS = 4
+_LEAST_NEWTON_ITERATIONS = 1000
+
+
+class Distance(NamedTuple):
+    """An estimate of |x - x*|, and the most that counts as near. For a far x it is rough, or infinite."""
+
+    estimate: float
+    allowed: float
+
+    @property
+    def near(self) -> bool:
+        return self.estimate <= self.allowed
+
+
+def typical_norm(x: np.ndarray, intercepts: int) -> float:
+    """The size of x that errors are held against: its norm, less an intercept, which must not excuse the slopes.
+
+    Where none is known, an entry that dwarfs both the others and 1 is taken for one.
+    """
+    if intercepts:
+        return norm(x[:-intercepts])
+    whole = norm(x)
+    others = norm(np.delete(x, np.abs(x).argmax()))
+    return min(whole, max(others, 30 / whole)) if whole > 30 and whole > 10 * others > 0 else whole
+
+
+def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, largest_size: float) -> Distance:
+    """The distance of ``x`` from the solution, on every rank. The run's ``rounds`` so far limit the effort.
+
+    ``largest_size`` is the largest norm of an iterate so far. It gives the unit where the solution is zero.
+    """
+    net, accuracy = f.net, 0.4 * math.sqrt(tol)
+    near = Surroundings(f, x.astype(float), accuracy)
+    allowed = accuracy * typical_norm(near.x, near.intercepts)
+    if len(x) > 1 and np.count_nonzero(x) == 1:  # the others may be slopes that have yet to move
+        allowed = min(allowed, accuracy / max(norm(near.x), 1))
+
+    slope, mu = near.slope(), near.stated_convexity()
+    if slope > allowed * mu and allowed:
+        mu = max(mu, near.measured_convexity(needed=slope / allowed / _NEAR_MISS, steps=30 + rounds // 4))
+    if slope <= allowed * mu * (_NEAR_MISS if net.wire.compressed else 1):
+        return Distance(slope / mu if slope else 0.0, allowed)
+
+    newton = _Newton(near, accuracy, mu, largest_size)
+    found = lead(net, lambda mean: newton.distance(mean, _LEAST_NEWTON_ITERATIONS + rounds), near.product, float)
+    return Distance(*net.transport.announce(found) or ())
+
+
+class _Newton:
+    """The Newton step from x. Its length grows with each iteration, so a far x is found out early."""
+
+    def __init__(self, near: Surroundings, accuracy: float, mu: float, largest_size: float) -> None:
+        self._near, self._accuracy, self._mu, self._largest_size = near, accuracy, mu, largest_size
+        self._model, self._noise = near.tangent(), [near.rounding_noise(seed) for seed in (1, 2)]
+        slope, noise = norm(self._model.residual), 3 * max(map(norm, self._noise))
+        if near.net.dtype == np.float32 and noise > 1e-6 * slope:
+            # A function that itself rounds to float32 must not hide a slope in that.
+            self._noise, noise = [sample * 1e-6 * slope / noise for sample in self._noise], 1e-6 * slope
+        #: A slope below this may be rounding error. A singular problem has some along its flat directions.
+        self._floor = noise + 2 * EPSILON * near.pull + self._model.blur + 1e-13 * slope
+
+    def distance(self, mean_product: Operator, steps: int) -> Distance:
+        """On rank 0."""
+        x, model = self._near.x, self._model
+        # With no slope at all, any direction shows how much distance the rounding error may hide.
+        pull = -model.residual if model.residual.any() else self._floor * model.free(self._near.random)
+        if not pull.any():
+            return Distance(0.0, 0.0)
+        iterates = conjugate_gradients(lambda v: model.bend(mean_product, v), pull)
+        curvature = math.inf
+        for iterate in itertools.islice(iterates, steps):
+            if iterate.curvature <= 0:
+                break
+            curvature = min(curvature, iterate.curvature)
+            unit = min(1.0, max(self._largest_size, self._near.pull / curvature))
+            found, reach = self._judged(iterate.solution, self._floor / curvature, unit), max(norm(x), unit)
+            if found.estimate > self._accuracy * reach:
+                return found
+            if iterate.residual <= self._floor:
+                # The rounding error may all lie along a few stiff directions, and cover a true slope in others.
+                for deeper in itertools.islice(iterates, 10 if len(x) <= sketch.EXACT_DIMENSION else 3):
+                    if deeper.curvature <= 0 or norm(deeper.solution) > max(found.allowed, found.estimate):
+                        return found._replace(estimate=_length(deeper)) if self._is_real(deeper) else found
+                return found
+            if self._mu and iterate.residual <= 1e-2 * self._mu * norm(iterate.solution):
+                if (bounded := self._judged(iterate.solution, (iterate.residual + self._floor) / self._mu, unit)).near:
+                    return bounded
+        on_a_plateau = norm(model.residual) <= self._floor <= 1e-6 * self._accuracy
+        return Distance(0.0 if on_a_plateau else math.inf, self._accuracy * norm(x))
+
+    def _is_real(self, iterate: Iterate) -> bool:
+        """Whether the slope along an iterate's direction stands out from the rounding error along it."""
+        direction = iterate.direction / norm(iterate.direction)
+        noise = max(abs(float((sample * direction).sum())) for sample in self._noise)
+        least = max(self._model.blur, 1e-30 if noise else self._floor)
+        return iterate.slope > 100 * math.sqrt(len(direction)) * noise + least
+
+    def _judged(self, step: np.ndarray, doubt: float, unit: float) -> Distance:
+        """A solution that cannot be told from zero has no size of its own, and counts as one ``unit``."""
+        length, size = norm(step), typical_norm(self._near.x + step, self._near.intercepts)
+        return Distance(length + doubt, self._accuracy * (size if size > 1e-2 * length + doubt else unit))
+
+
+def _length(iterate: Iterate) -> float:
+    return norm(iterate.solution) if iterate.curvature > 0 else math.inf

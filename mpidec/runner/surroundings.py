@@ -1,0 +1,129 @@
+"""The agents' functions around one point, in float64: their slope, curvature and rounding error."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from mpidec.agents import Functions
+from mpidec.agents.averaging import average
+from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.regularizers import project
+from mpidec.objectives.smooth import stated_constant
+from mpidec.objectives.tangent import Tangent, tangent
+from mpidec.record import sketch
+from mpidec.support.krylov import least_eigenvalue, norm
+
+EPSILON = float(np.finfo(float).eps)
+
+
+class Surroundings:
+    """All ranks make the same calls, but for ``product``. No function is called outside the regulariser's domain."""
+
+    def __init__(self, f: Functions, x: np.ndarray, accuracy: float) -> None:
+        self._f, self.net, self.x = f, f.net, x
+        self.random = np.random.default_rng(0).standard_normal(len(x))
+        self.intercepts = intercepts_of(f)
+        #: Curvature is taken over the distance that is in question.
+        self._reach = accuracy * (norm(x) or 1.0)
+        self._agents, self._takes_float64 = range(len(f.objectives)), True
+        self._gradients = self._rows([self._first_gradient(i) for i in self._agents], len(x))
+        #: The root mean square of the agents' gradients, which may cancel in their mean.
+        self.pull = math.sqrt(self._mean_of([norm(g) ** 2 for g in self._gradients]))
+        self._tangent: Tangent | None = None
+
+    def _first_gradient(self, i: int) -> np.ndarray:
+        """Even a float32 run's functions get a float64 point, unless they refuse it."""
+        try:
+            return self._gradient(i, self.x)
+        except (TypeError, ValueError, RuntimeError, AssertionError):
+            self._takes_float64 = False
+            return self._gradient(i, self.x)
+
+    def _gradient(self, i: int, x: np.ndarray) -> np.ndarray:
+        out = np.empty(len(x), float if self._takes_float64 else self.net.dtype)
+        self._f.full_gradient(i, x.astype(out.dtype, copy=False), out)
+        return out.astype(float, copy=False)
+
+    def _gradient_beside(self, i: int, offset: np.ndarray) -> np.ndarray:
+        """NaN where the function is not defined."""
+        try:
+            return self._gradient(i, project(self.net.regularizer, self.x + offset))
+        except (ValueError, ArithmeticError):  # as the math module's functions say so
+            return np.full(len(offset), np.nan)
+
+    def _is_blocked(self, offset: np.ndarray) -> np.ndarray:
+        """For each coordinate, whether a constraint stops x from moving by ``offset`` one way or the other."""
+        points = self.x + offset, self.x - offset
+        pushed_back = [np.abs(project(self.net.regularizer, point.copy()) - point) for point in points]
+        return np.maximum(*pushed_back) > 1e-12 * norm(self.x)
+
+    @staticmethod
+    def _rows(vectors: list[np.ndarray], width: int) -> np.ndarray:
+        return np.array(vectors, float).reshape(-1, width)
+
+    def _mean_of(self, values: list[float]) -> float:
+        return float(np.mean([value for rank in self.net.transport.collect(values) for value in rank]))
+
+    def _mean_on_rank_zero(self, rows: np.ndarray) -> np.ndarray:
+        return average(self.net, rows, np.zeros(rows.shape[1]), everywhere=False)
+
+    def tangent(self) -> Tangent:
+        """The objective's first-order model. It is right on rank 0 alone."""
+        if self._tangent is None:
+            self._tangent = tangent(self.net.regularizer, self.x, self._mean_on_rank_zero(self._gradients))
+        return self._tangent
+
+    def slope(self) -> float:
+        """A bound on the objective's steepest slope. Without a regulariser a sketch gives it, and no vector is sent."""
+        width = sketch.width(len(self.x))
+        if self.net.regularized or width == len(self.x):
+            slope = norm(self.tangent().residual) + self.tangent().blur
+        else:
+            sketches = self._rows([sketch.sketch(g, np.zeros(width)) for g in self._gradients], width)
+            slope = sketch.CAUTION * norm(self._mean_on_rank_zero(sketches))
+        return float(self.net.transport.announce(slope + EPSILON * self.pull))
+
+    def stated_convexity(self) -> float:
+        """A built-in model's own ``mu`` errs upwards, which suits stepsizes but not this; its ridge is certain."""
+        return self._mean_of(
+            [
+                f.l2 * (not f.intercept) if isinstance(f, LinearModel) else stated_constant(f, "mu") or 0.0
+                for f in self._f.objectives
+            ]
+        )
+
+    def measured_convexity(self, needed: float, steps: int) -> float:
+        """The mean of the agents' least curvatures, which bounds the mean function's; or 0 if one is in doubt."""
+        least = [-math.inf] if self._is_blocked(self._reach * self.random).any() else []
+        for i in self._agents:
+            if -math.inf not in least[-1:]:
+                least.append(least_eigenvalue(functools.partial(self.product, i), self.random, needed, steps))
+        return max(self._mean_of(least), 0.0)
+
+    def product(self, i: int, v: np.ndarray) -> np.ndarray:
+        """The i-th local agent's Hessian times ``v``, by a central difference that stays where f_i is defined."""
+        h = self._reach / (norm(v) or 1.0)
+        for _ in range(4):
+            product = (self._gradient_beside(i, h * v) - self._gradient_beside(i, -h * v)) / (2 * h)
+            if np.isfinite(product).all():
+                break
+            h /= 100
+        return product
+
+    def rounding_noise(self, seed: int) -> np.ndarray:
+        """On rank 0, a sample of the mean gradient's rounding error: all that a fourth difference leaves."""
+        grid = 2 * np.spacing(np.abs(self.x))
+        nudge = np.round(1e-6 * np.random.default_rng(seed).standard_normal(len(grid)) * self.x / grid) * grid
+        nudge[self._is_blocked(2 * nudge)] = 0
+        noise = 6 * self._gradients
+        for i, (steps, weight) in itertools.product(self._agents, [(-2, 1), (-1, -4), (1, -4), (2, 1)]):
+            noise[i] += weight * self._gradient_beside(i, steps * nudge)
+        return np.nan_to_num(self._mean_on_rank_zero(noise), posinf=0, neginf=0) / math.sqrt(70)
+
+
+def intercepts_of(f: Functions) -> int:
+    """How many of x's last entries are known to be intercepts. All ranks must ask."""
+    counts = [model.outputs * model.intercept for model in f.objectives if isinstance(model, LinearModel)]
+    return max(f.net.transport.collect(max(counts, default=0)))
