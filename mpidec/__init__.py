@@ -4,14 +4,14 @@ Names load on first use, so that ``import mpidec`` is quick and starts neither M
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mpidec.transport import library as _library
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from mpidec import codecs, graphs, objectives, sme  # noqa: F401
+    from mpidec import algorithms, codecs, graphs, objectives, sme  # noqa: F401
     from mpidec.agents.state import State  # noqa: F401
     from mpidec.algorithms import *  # noqa: F403
     from mpidec.graphs import mixing_matrix  # noqa: F401
@@ -41,11 +41,11 @@ _PACKAGES = ("algorithms", "codecs", "graphs", "objectives", "sme")
 __all__ = [*_HOMES, *_PACKAGES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _PACKAGES:
         return import_module(f"{__name__}.{name}")
     if name in _HOMES:
-        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)  # an import by name
         return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -8,7 +8,6 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -146,7 +145,7 @@ def write(study: Study, rows: list[Row]) -> list[Path]:
     return paths
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

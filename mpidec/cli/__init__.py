@@ -1,6 +1,7 @@
 """The ``mpidec`` command, with a file for each verb. Verbs import the numerical libraries only when run."""
 
 import gc
+import io
 import json
 import sys
 import warnings
@@ -55,7 +56,8 @@ def _execute(verb: str) -> int:
 def main() -> None:
     """Exit with 0, with 2 for bad input, or with another status for divergence or failure."""
     warnings.formatwarning = lambda message, *details, **more: f"mpidec: warning: {message}\n"
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _execute("".join(sys.argv[1:2]))
     except KeyboardInterrupt:

@@ -3,11 +3,11 @@
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpidec.cli.flags import job_flags
+from mpidec.cli.flags import Flag, job_flags
 from mpidec.cli.tables import print_table
 from mpidec.support.errors import InputError
 from mpidec.transport import library
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @job_flags("n", "hostfile", "out", "data", "rounds", "target", "force")
-def compare(file: Annotated[Path, typer.Argument(metavar="STUDY.toml")], **flags: Any) -> int:
+def compare(file: Annotated[Path, typer.Argument(metavar="STUDY.toml")], **flags: Flag) -> int:
     """Run a grid of methods, and tabulate rounds, bytes and seconds to a target accuracy.
 
     In the study, each option of `mpidec run` that is a list is an axis. --out is the folder for the results.

@@ -3,10 +3,9 @@
 import shutil
 import sys
 from collections import Counter
-from typing import Any
 
 from mpidec import __version__
-from mpidec.cli.flags import job_flags
+from mpidec.cli.flags import Flag, job_flags
 from mpidec.cli.start import starts_ranks
 from mpidec.jobs.options import Job
 from mpidec.support.errors import InputError
@@ -23,7 +22,7 @@ def _say(label: str, text: object) -> None:
 
 
 @job_flags("n", "hostfile", "bandwidth", "timeout")
-def doctor(**flags: Any) -> int:
+def doctor(**flags: Flag) -> int:
     """Report the MPI library, launcher, hosts and threads, and measure the links."""
     from mpidec.cluster.launcher import launch
 

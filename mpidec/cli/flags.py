@@ -2,19 +2,23 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
 import typer
 
 from mpidec.jobs.options import OPTIONS
 
+#: An option as it was typed. ``Job`` converts numbers, so that flags and files get the same messages.
+Flag = str | bool | None
+Verb = TypeVar("Verb", bound=Callable[..., int | None])
+
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 
 
-def job_flags(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:
+def job_flags(*names: str, without: tuple[str, ...] = ()) -> Callable[[Verb], Verb]:
     """Add the named options, or all, to a verb that takes ``**flags``. One that is not typed is None."""
 
-    def decorate(verb: Any) -> Any:
+    def decorate(verb: Verb) -> Verb:
         own = [p for p in inspect.signature(verb).parameters.values() if p.kind is not p.VAR_KEYWORD]
         for name in (name for name in names or OPTIONS if name not in without):
             field, flag = OPTIONS[name], "--" + name.replace("_", "-")
@@ -23,9 +27,9 @@ def job_flags(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any
             if field.default not in (None, False) and kind is not bool:
                 text += f" [default: {field.default}]"
             option = typer.Option(*spellings, help=text, metavar=_METAVARS.get(kind), show_default=False)
-            annotation: Any = Annotated[(bool if kind is bool else str) | None, option]
+            annotation = Annotated[bool | None, option] if kind is bool else Annotated[str | None, option]
             own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
-        verb.__signature__ = inspect.Signature(own)
+        verb.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]  # inspect reads it, but no type has it
         verb.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
         return verb
 

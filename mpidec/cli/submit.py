@@ -3,11 +3,11 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from mpidec.cli.flags import job_flags
+from mpidec.cli.flags import Flag, job_flags
 from mpidec.jobs.options import Job, read_job, read_toml
 from mpidec.support.errors import InputError, require_integer
 
@@ -23,7 +23,7 @@ def submit(
     account: Annotated[str | None, typer.Option(help="SLURM's account.")] = None,
     sbatch: Annotated[list[str] | None, typer.Option(help="Another option for sbatch, as --sbatch=--qos=long.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the script, and submit nothing.")] = False,
-    **flags: Any,
+    **flags: Flag,
 ) -> None:
     """Submit a run or a study to SLURM. It checkpoints and requeues itself until it is done."""
     from mpidec.analysis.study import Study, is_study

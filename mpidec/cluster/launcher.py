@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, TypedDict, Unpack
 
 from mpidec.cluster.hostfile import assign, read_hostfile
 from mpidec.cluster.supervisor import supervise
@@ -91,7 +91,14 @@ class Launcher:
             yield words + extra, environment
 
 
-def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **streams: Any) -> int:
+class Streams(TypedDict, total=False):
+    """Where the ranks' output goes, as for ``subprocess``."""
+
+    stdout: IO[str] | None
+    stderr: IO[str] | int | None
+
+
+def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **streams: Unpack[Streams]) -> int:
     """Run ``mpidec ARGUMENTS`` on ranks, and return its exit status."""
     if ranks == 1 and not hostfile:
         return supervise([*MPIDEC, *arguments], dict(os.environ), **streams)
@@ -101,7 +108,7 @@ def launch(arguments: Sequence[str], ranks: int | None, hostfile: str | None, **
         return supervise([*words, *exported, *MPIDEC, *arguments], environment, **streams)
 
 
-def launch_job(job: Job, **streams: Any) -> int:
+def launch_job(job: Job, **streams: Unpack[Streams]) -> int:
     """Run a job on the ranks that it asks for. They get its options as JSON, and parse no flags."""
     options = {name: value for name, value in job.given().items() if name not in ("n", "hostfile")}
     return launch([AS_RANK, json.dumps(options)], job.n, job.hostfile, **streams)

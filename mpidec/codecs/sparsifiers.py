@@ -3,7 +3,6 @@
 import math
 import statistics
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -197,7 +196,7 @@ class RandK(_Sparsifier):
         size = self.max_bytes(len(x), x.dtype)
         buf.data[:8] = seed.to_bytes(8, "little")
         kept = buf[8:size].view(x.dtype)
-        _move_random(seed, len(x), len(kept), x, kept, None, None)
+        _move_random(seed, len(x), len(kept), x, kept, None)
         if not np.isfinite(kept).all():
             raise NonFiniteError
         return size
@@ -207,12 +206,12 @@ class RandK(_Sparsifier):
         require_length(len(buf), self.max_bytes(len(out), out.dtype))
         out.fill(0)
         seed, kept = int.from_bytes(buf.data[:8], "little") & keys.MASK, buf[8:].view(out.dtype)
-        _move_random(seed, len(out), len(kept), None, None, kept, out)
+        _move_random(seed, len(out), len(kept), None, kept, out)
 
 
 @kernel
-def _move_random(seed: int, d: int, k: int, x: Any, kept: Any, received: Any, out: Any) -> None:
-    """Copy the seed's coordinates from ``x`` to ``kept``, or from ``received`` to ``out`` times d/k."""
+def _move_random(seed: int, d: int, k: int, x: np.ndarray | None, kept: np.ndarray, out: np.ndarray | None) -> None:
+    """Copy the seed's coordinates from ``x`` to ``kept``, or from ``kept`` to ``out`` times d/k."""
     if k == 0:
         return
     start, (length, longer) = np.int64(random_bits(seed, k) % np.uint64(d)), divmod(d, k)
@@ -226,5 +225,5 @@ def _move_random(seed: int, d: int, k: int, x: Any, kept: Any, received: Any, ou
         if x is not None:
             kept[i] = x[j]
         if out is not None:
-            out[j] = received[i] * gain
+            out[j] = kept[i] * gain
         start += stretch

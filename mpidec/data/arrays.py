@@ -5,13 +5,18 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mpidec.data.table import BATCH_BYTES, Shard, Table, parse_labels
+from mpidec.data.table import BATCH_BYTES, Rows, Shard, Table, parse_labels
 from mpidec.support import limits
 from mpidec.support.errors import InputError
+
+if TYPE_CHECKING:
+    import h5py
+    from scipy.sparse import sparray, spmatrix
 
 #: What ``scipy.sparse.save_npz`` writes, and the arrays of a CSR matrix.
 _SPARSE_KEYS = {"data", "format", "shape"}, {"data", "indices", "indptr", "shape"}
@@ -21,7 +26,7 @@ _UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, NotImplemented
 class ArrayTable(Table):
     """Rows that are in memory."""
 
-    def __init__(self, name: str, X: Any, y: Any) -> None:
+    def __init__(self, name: str, X: Rows, y: ArrayLike) -> None:
         self.name, self._X = name, X
         self._adopt(X.shape, X.dtype, np.asarray(y))
 
@@ -81,15 +86,15 @@ class NpzTable(ArrayTable):
             if any(set(archive.files) >= keys for keys in _SPARSE_KEYS):
                 matrix = _sparse_matrix(path, archive)
                 self._adopt(matrix.shape, matrix.dtype, archive[label_key])
-                self._X = matrix.tocsr()
+                self._X = rows = matrix.tocsr()
                 if matrix.dtype.kind != "f":  # in its own type, where True and True make True
-                    self._X.sum_duplicates()
+                    rows.sum_duplicates()
             else:
                 self._key = self._find("X", archive.files)
                 _, shape, _, dtype = self._header(archive.zip, self._key)
                 self._adopt(shape, dtype, archive[label_key])
 
-    def _header(self, archive: Any, key: str) -> tuple[Any, tuple[int, ...], bool, np.dtype]:
+    def _header(self, archive: zipfile.ZipFile, key: str) -> tuple[IO[bytes], tuple[int, ...], bool, np.dtype]:
         stream = archive.open(f"{key}.npy")
         old = np.lib.format.read_magic(stream) == (1, 0)
         shape, by_column, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
@@ -124,7 +129,7 @@ class NpzTable(ArrayTable):
                 yield Shard(block[group - group[0]], self._labels(group))
 
 
-def _sparse_matrix(path: Path, archive: Any) -> Any:
+def _sparse_matrix(path: Path, archive: np.lib.npyio.NpzFile) -> "sparray | spmatrix":
     from scipy import sparse
 
     if "format" in archive.files:
@@ -139,17 +144,19 @@ def _sparse_matrix(path: Path, archive: Any) -> Any:
 
 class Hdf5Table(ArrayTable):
     def __init__(self, path: Path) -> None:
+        import h5py
+
         self.name, self._path = repr(str(path)), path
         with self._opened() as file:
             self._key = self._find("X", file)
             X, y = file[self._key], file[self._find("y", file)]
-            if not (hasattr(X, "shape") and hasattr(y, "shape")):
+            if not (isinstance(X, h5py.Dataset) and isinstance(y, h5py.Dataset)):
                 raise InputError(f"{self.name}: X and y must be datasets, not groups")
             limits.require_memory(8 * (y.size or 0), f"the labels of {self.name}")
             self._adopt(X.shape or (), X.dtype, np.asarray(y[()]))
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator["h5py.File"]:
         import h5py
 
         with self._reading(), h5py.File(self._path, "r", locking=False) as file:

@@ -1,12 +1,11 @@
 """Data that needs no file: a generator, and the small sets that ship with scikit-learn."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from mpidec.data.arrays import ArrayTable
-from mpidec.data.table import Shard, Table
+from mpidec.data.table import Rows, Shard, Table
 from mpidec.support import limits
 from mpidec.support.errors import require_integer, require_number
 from mpidec.support.spec import Catalogue
@@ -60,12 +59,12 @@ class Synthetic(Table):
         for group in np.split(rows, np.flatnonzero(np.diff(rows // height)) + 1):
             rng = np.random.default_rng([self._seed, 1 + group[0] // height])
             X = self._draw(rng, height)
-            signal = X @ self._truth if hasattr(X, "indptr") else np.einsum("ij,jk->ik", X, self._truth)
+            signal = np.einsum("ij,jk->ik", X, self._truth) if isinstance(X, np.ndarray) else X @ self._truth
             scores = signal + self._noise * rng.standard_normal(signal.shape)
             y = {"least-squares": scores[:, 0], "logistic": np.sign(scores[:, 0]), "softmax": scores.argmax(axis=1)}
             yield Shard(X[group % height], y[self._task][group % height].astype(float))
 
-    def _draw(self, rng: np.random.Generator, height: int) -> Any:
+    def _draw(self, rng: np.random.Generator, height: int) -> Rows:
         values = rng.standard_normal((height, self._filled))
         if self._filled == self._features:
             return values * self._scales
@@ -80,7 +79,12 @@ class Synthetic(Table):
 def _standardised(name: str, scale_target: bool = False) -> Table:
     from sklearn import datasets, preprocessing
 
-    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    loaders = {
+        "breast_cancer": datasets.load_breast_cancer,
+        "diabetes": datasets.load_diabetes,
+        "digits": datasets.load_digits,
+    }
+    X, y = loaders[name](return_X_y=True)
     return ArrayTable(name, preprocessing.scale(X), preprocessing.scale(y) if scale_target else y)
 
 

@@ -4,11 +4,10 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mpidec.data.table import Shard, Table, is_number, parse_labels, pick_lines
+from mpidec.data.table import Shard, SparseRows, Table, is_number, parse_labels, pick_lines
 from mpidec.support import limits
 from mpidec.support.errors import InputError
 from mpidec.support.files import read_lines
@@ -49,7 +48,7 @@ class LibsvmTable(Table):
             yield Shard(X, parse_labels(labels, self.name, "line", numbers))
 
 
-def _parse(pairs: tuple[str, ...]) -> Any:
+def _parse(pairs: tuple[str, ...]) -> SparseRows:
     from sklearn.datasets import load_svmlight_file
 
     text = "".join(f"0 {row.rstrip()}\n" for row in pairs)

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpidec.support import limits
 from mpidec.support.errors import InputError
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, csr_matrix
+
+SparseRows: TypeAlias = "csr_array | csr_matrix"
+Rows: TypeAlias = "np.ndarray | SparseRows"
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?"))
 
@@ -19,7 +26,7 @@ BATCH_BYTES = 2**22
 class Shard:
     """Dense or sparse rows, and their labels: float64, or else text."""
 
-    X: Any
+    X: Rows
     y: np.ndarray
 
 
@@ -49,20 +56,20 @@ class Table:
     def conform(self, header: list[str], label: str, other: str) -> None:
         """Use the columns, and their order, of the table named ``other``."""
 
-    def take(self, rows: np.ndarray, dtype: Any) -> Shard:
+    def take(self, rows: np.ndarray, dtype: DTypeLike) -> Shard:
         """The given rows, at least one and in rising order."""
         dense, sparse, labels, filled = None, [], [], 0
         for batch in self.batches(rows):
             with np.errstate(over="ignore"):
                 X = batch.X.astype(dtype, copy=False)
             self._require_finite(X, rows[filled:], dtype)
-            if hasattr(X, "indptr"):
-                sparse.append(X)
-            else:
+            if isinstance(X, np.ndarray):
                 if dense is None:
                     limits.require_memory(len(rows) * X.shape[1] * X.itemsize, f"this rank's share of {self.name}")
                     dense = np.empty((len(rows), X.shape[1]), dtype)
                 dense[filled : filled + len(X)] = X
+            else:
+                sparse.append(X)
             labels.append(batch.y)
             filled += len(batch.y)
         if filled != len(rows):
@@ -79,21 +86,21 @@ class Table:
             raise InputError(f"{self.name} has the label {str(text[0])!r} among labels that are numbers")
         return np.concatenate(parts)
 
-    def _require_finite(self, X: Any, rows: np.ndarray, dtype: Any) -> None:
-        if np.isfinite(X.data if hasattr(X, "indptr") else X).all():
+    def _require_finite(self, X: Rows, rows: np.ndarray, dtype: DTypeLike) -> None:
+        if np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
             return
-        if hasattr(X, "indptr"):
+        if isinstance(X, np.ndarray):
+            row, column = np.argwhere(~np.isfinite(X))[0]
+        else:
             entry = np.isfinite(X.data).argmin()
             row, column = np.searchsorted(X.indptr, entry, "right") - 1, X.indices[entry] - self.indexed
-        else:
-            row, column = np.argwhere(~np.isfinite(X))[0]
         raise InputError(
             f"{self.name}, data row {rows[row] + 1}, feature {column + 1}: "
             f"the value is missing (NaN), infinite or too large for {np.dtype(dtype)}"
         )
 
 
-def _stack(parts: list[Any]) -> Any:
+def _stack(parts: list[SparseRows]) -> SparseRows:
     """Sparse rows on top of each other. Each part is dropped once it is copied, so memory does not double."""
     from scipy.sparse import csr_array
 

@@ -4,32 +4,53 @@ Width, index base, column order and classes are settled from small summaries. No
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from mpidec.agents import Placement
 from mpidec.data import sources
-from mpidec.data.table import Shard, Table
+from mpidec.data.table import Shard, SparseRows, Table
 from mpidec.jobs.options import Job
 from mpidec.support import limits
 from mpidec.support.errors import InputError
 from mpidec.support.spec import choose
 from mpidec.transport.base import Transport
 
+Label = str | float
+
+
+class Columns(NamedTuple):
+    """The names of a table's features and label, and its own name."""
+
+    header: list[str]
+    label: str
+    table: str
+
+
+class _Summary(TypedDict):
+    """What a rank tells the others of its rows from one table. Only a LIBSVM file has a ``lowest`` index."""
+
+    name: str
+    rows: int
+    lowest: int | None
+    width: int
+    text: bool
+    labels: list[Label]
+
 
 @dataclass
 class Schema:
     """What all shards have in common.
 
-    ``columns`` is the first table's header, label and name. ``base`` is the first index of a LIBSVM file.
+    ``columns`` are those of the first table with a header. ``base`` is the first index of a LIBSVM file.
     ``classes`` is None for a numeric target.
     """
 
-    columns: Any
+    columns: Columns | None
     base: int = 0
     features: int = 0
-    classes: Any = None
+    classes: Any = None  # list[Label] | None, but a problem knows which from its task, and does not check
 
 
 @dataclass
@@ -55,7 +76,9 @@ def load_shards(
             paths = [sources.shard_path(source, agent, agents) for agent in mine]
         tables = [sources.open_table(path, task, job.label) for path in (paths if by_agent else [source][: len(mine)])]
     named = ([table.header, table.label, table.name] for table in tables if table.header)
-    schema = training or Schema(next(filter(None, transport.collect(next(named, None))), None))
+    schema = training or Schema(
+        next((Columns(*found) for found in transport.collect(next(named, None)) if found), None)
+    )
 
     local: dict[int, Shard] = {}
     summaries = []
@@ -95,17 +118,18 @@ def _part(shard: Shard, rows: np.ndarray, share: np.ndarray) -> Shard:
     return Shard(shard.X[chosen], shard.y[chosen])
 
 
-def _summary(table: Table, shard: Shard, task: str) -> dict[str, Any]:
+def _summary(table: Table, shard: Shard, task: str) -> _Summary:
     text = shard.y.dtype.kind == "U"
     lowest, width = None, shard.X.shape[1]
     if table.indexed:
-        lowest, width = int(shard.X.indices.min(initial=1)), int(shard.X.indices.max(initial=0)) + 1
+        X: SparseRows = shard.X
+        lowest, width = int(X.indices.min(initial=1)), int(X.indices.max(initial=0)) + 1
     most = limits.CLASSES if task == "softmax" else 5
     labels = np.unique(shard.y)[: most + 1].tolist() if text or task != "least-squares" else []
     return {"name": table.name, "rows": len(shard.y), "lowest": lowest, "width": width, "text": text, "labels": labels}
 
 
-def _settle(summaries: list[dict[str, Any]], schema: Schema, task: str) -> None:
+def _settle(summaries: list[_Summary], schema: Schema, task: str) -> None:
     schema.base = min([1, *(s["lowest"] for s in summaries if s["lowest"] is not None)])
     widest = max(summaries, key=lambda s: _width(s, schema))
     schema.features = _width(widest, schema)
@@ -129,18 +153,18 @@ def _settle(summaries: list[dict[str, Any]], schema: Schema, task: str) -> None:
         raise InputError(f"there are more than {limits.CLASSES:,} classes ({listed}): check --label")
 
 
-def _width(summary: dict[str, Any], schema: Schema) -> int:
+def _width(summary: _Summary, schema: Schema) -> int:
     return summary["width"] - (0 if summary["lowest"] is None else schema.base)
 
 
-def _require_widths(summaries: list[dict[str, Any]], schema: Schema, other: str) -> None:
+def _require_widths(summaries: list[_Summary], schema: Schema, other: str) -> None:
     """Only a LIBSVM file can leave columns out."""
     for s in summaries:
         if s["lowest"] is None and s["width"] != schema.features:
             raise InputError(f"{s['name']} has {s['width']} features, but {other} has {schema.features}")
 
 
-def _require_fit(summaries: list[dict[str, Any]], schema: Schema) -> None:
+def _require_fit(summaries: list[_Summary], schema: Schema) -> None:
     _require_widths(summaries, schema, "the training data")
     for s in summaries:
         if s["lowest"] == 0 and schema.base:
@@ -152,13 +176,14 @@ def _require_fit(summaries: list[dict[str, Any]], schema: Schema) -> None:
 def _conform(shard: Shard, schema: Schema, indexed: bool) -> None:
     """A feature that training never saw has no weight, so test rows lose it."""
     if indexed:
-        X, width = shard.X, max(shard.X.shape[1], schema.features)
+        X: SparseRows = shard.X
+        width = max(X.shape[1], schema.features)
         X.indices -= schema.base  # each agent's sparse rows are its own copy
-        shard.X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
-        shard.X.resize(X.shape[0], schema.features)
+        shard.X = X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
+        X.resize(X.shape[0], schema.features)
     if schema.classes:
         shard.y = np.searchsorted(schema.classes, shard.y).astype(float)
 
 
-def show_label(label: Any) -> str:
+def show_label(label: Label) -> str:
     return repr(label) if isinstance(label, str) else f"{label:g}"

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
@@ -20,7 +20,7 @@ Coefficient = float | np.ndarray
 _THIS_FILE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-def kernel(function: Callable[P, R], **options: object) -> Callable[P, R]:
+def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:  # Numba's types omit _nrt, so Any
     """Compile on first use, and keep the machine code on disk where there is a place for it."""
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with contextlib.suppress(RuntimeError):  # neither the install folder nor the home folder can be written

@@ -7,10 +7,10 @@ threads.
 import math
 import zlib
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mpidec.kernels import kernel, random_bits, reordering_kernel
 from mpidec.support.eigen import extreme_eigenvalues, significant
@@ -18,7 +18,9 @@ from mpidec.support.errors import InputError, require_integer, require_number
 from mpidec.support.threads import on_spare_cores
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array, sparray, spmatrix
+
+MatrixLike: TypeAlias = "ArrayLike | sparray | spmatrix"
 
 _CURVATURE, _SQUARES, _LOGISTIC, _SOFTMAX = range(4)
 
@@ -27,6 +29,15 @@ _SMALL = 256
 #: A large shard's rows are cut into stripes of at least this many multiplications.
 _STRIPE_WORK, _MOST_STRIPES = 2**20, 32
 _NO_GRADIENT = np.empty(0)
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keyword parameters of ``LinearModel``."""
+
+    l2: float
+    intercept: bool
+    batch: int | None
+    weight: float | None
 
 
 class LinearModel:
@@ -51,12 +62,13 @@ class LinearModel:
     _loss: ClassVar[int]
     #: The loss's largest second derivative.
     _bend: ClassVar[float]
+    _has_batches = False
     outputs = 1
 
     def __init__(
         self,
-        X: Any,
-        y: Any,
+        X: MatrixLike,
+        y: ArrayLike,
         *,
         l2: float = 0.0,
         intercept: bool = False,
@@ -67,19 +79,22 @@ class LinearModel:
         require_integer("batch", batch)
         require_number("weight", weight)
         sparse = hasattr(X, "tocsr")  # unlike SciPy's own test, this costs dense data no import
-        X, self.y = X if sparse else _real_array("X", X), _real_array("y", y).astype(np.float64)
-        if X.ndim != 2 or self.y.shape != X.shape[:1]:
-            raise InputError(f"X must be (rows, features) and y (rows,), not {X.shape} and {self.y.shape}")
-        self.X = _sparse_rows(X.tocsr()) if sparse else X
-        self.rows, self.features = X.shape
+        given: np.ndarray | sparray = X if sparse else _real_array("X", X)
+        self.y = _real_array("y", y).astype(np.float64)
+        if given.ndim != 2 or self.y.shape != given.shape[:1]:
+            raise InputError(f"X must be (rows, features) and y (rows,), not {given.shape} and {self.y.shape}")
+        self.X = given if isinstance(given, np.ndarray) else _sparse_rows(given.tocsr())
+        self.rows, self.features = given.shape
         self.l2, self.intercept = float(l2), bool(intercept)
         self.weight = 1 / max(self.rows, 1) if weight is None else float(weight)
         self.dimension = self.outputs * (self.features + self.intercept)
-        if sparse:
-            columns = np.ascontiguousarray(self.X.indices, np.int32).view(np.uint32)
-            self._matrix: tuple[Any, ...] = self.X.data, columns, self.X.indptr.astype(np.int64)
-        else:
+        #: The values, their columns unless the rows are dense, and where each row starts.
+        self._matrix: tuple[np.ndarray, np.ndarray | None, np.ndarray]
+        if isinstance(self.X, np.ndarray):
             self._matrix = self.X.reshape(-1), None, np.arange(self.rows + 1) * self.features
+        else:
+            columns = np.ascontiguousarray(self.X.indices, np.int32).view(np.uint32)
+            self._matrix = self.X.data, columns, self.X.indptr.astype(np.int64)
         values = self._matrix[0]
         if not np.isfinite([values.min(initial=0), values.max(initial=0), np.abs(self.y).max(initial=0)]).all():
             raise InputError("X or y holds NaN or infinity")
@@ -88,9 +103,9 @@ class LinearModel:
         self._scores = list(np.empty((max(stripes, 1), self.outputs + 16))[:, :-16])
         if batch is not None and batch < self.rows:
             self._batch, self._swaps = np.empty((2, batch), np.int64)
-            self.sample = self._sample
+            self.sample, self._has_batches = self._sample, True
 
-    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: Any) -> float:
+    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: np.ndarray | None) -> float:
         """Return the value if ``out`` is None, and otherwise write the gradient."""
         if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
             raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
@@ -102,7 +117,7 @@ class LinearModel:
             out[:] = sums
         return total
 
-    def _striped_pass(self, loss: int, weight: float, x: np.ndarray, out: Any) -> float:
+    def _striped_pass(self, loss: int, weight: float, x: np.ndarray, out: np.ndarray | None) -> float:
         """Spare cores share the stripes. Those depend on the data alone, so the cores change no bit."""
         count = len(self._scores)
 
@@ -181,7 +196,7 @@ class LinearModel:
     @property
     def sampling_L(self) -> float:
         """What mini-batches add to L, in expectation: a single row can curve far more than the mean."""
-        if not hasattr(self, "sample"):
+        if not self._has_batches:
             return 0.0
         batch, longest = len(self._batch), _longest_row(self._matrix[0], self._matrix[2]) + self.intercept
         return significant(
@@ -193,7 +208,7 @@ class LinearModel:
         arrays = [array for array in (*self._matrix, self.y) if array is not None]
         return "".join(f"{zlib.crc32(array.data):08x}" for array in arrays)
 
-    def warm_up(self, dtype: Any) -> None:
+    def warm_up(self, dtype: DTypeLike) -> None:
         """Compile or load the kernels."""
         for x in (np.zeros(self.dimension, dtype), np.zeros(self.dimension)):
             self._pass(self._loss, self._all[:0], 1.0, x, None)
@@ -218,7 +233,7 @@ class Logistic(LinearModel):
 
     _loss, _bend = _LOGISTIC, 0.25
 
-    def __init__(self, X: Any, y: Any, **options: Any) -> None:
+    def __init__(self, X: MatrixLike, y: ArrayLike, **options: Unpack[ModelOptions]) -> None:
         super().__init__(X, y, **options)
         labels = set(np.unique(self.y).tolist())
         if not (labels <= {-1, 1} or labels <= {0, 1}):
@@ -238,7 +253,7 @@ class Softmax(LinearModel):
 
     _loss, _bend = _SOFTMAX, 0.5
 
-    def __init__(self, X: Any, y: Any, classes: int, **options: Any) -> None:
+    def __init__(self, X: MatrixLike, y: ArrayLike, classes: int, **options: Unpack[ModelOptions]) -> None:
         require_integer("classes", classes, 2)
         self.outputs = int(classes)
         super().__init__(X, y, **options)
@@ -293,7 +308,7 @@ def _draw(rows: np.ndarray, key: int, batch: np.ndarray, swaps: np.ndarray) -> N
 
 
 @kernel
-def _add_column_squares(values: np.ndarray, columns: Any, squares: np.ndarray) -> None:
+def _add_column_squares(values: np.ndarray, columns: np.ndarray | None, squares: np.ndarray) -> None:
     for p in range(len(values)):
         squares[p % len(squares) if columns is None else columns[p]] += values[p] ** 2
 
@@ -336,7 +351,7 @@ def _differentiate(loss: int, scores: np.ndarray, target: float, valued: bool) -
 @reordering_kernel
 def _accumulate(
     values: np.ndarray,
-    columns: Any,
+    columns: np.ndarray | None,
     starts: np.ndarray,
     targets: np.ndarray,
     rows: np.ndarray,

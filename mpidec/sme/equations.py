@@ -7,14 +7,14 @@ with an error of O(gamma) and O(gamma^2) in smooth functions of the iterate.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpidec.support.errors import InputError, require_integer, require_number
 
 
-def as_matrix(name: str, value: Any, d: int) -> np.ndarray:
+def as_matrix(name: str, value: ArrayLike, d: int) -> np.ndarray:
     """A symmetric d-by-d matrix from one, from its diagonal, or from a multiple of the identity."""
     matrix = np.asarray(value, float)
     if matrix.shape in ((), (d,)):
@@ -31,7 +31,13 @@ def square_root(covariance: np.ndarray) -> np.ndarray:
 
 
 def moments(
-    hessian: Any, covariance: Any, x0: Any, stepsize: float, rounds: float, order: int | str = 1, minimiser: Any = 0.0
+    hessian: ArrayLike,
+    covariance: ArrayLike,
+    x0: ArrayLike,
+    stepsize: float,
+    rounds: float,
+    order: int | str = 1,
+    minimiser: ArrayLike = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance after ``rounds`` rounds on a quadratic, in closed form.
 
@@ -46,6 +52,7 @@ def moments(
     require_number("stepsize", stepsize, above=True)
     if order not in (1, 2, "exact"):
         raise InputError(f"order must be 1, 2 or 'exact', not {order!r}")
+    minimiser = np.asarray(minimiser, float)
     start = np.atleast_1d(np.asarray(x0, float)) - minimiser
     curvature, basis = np.linalg.eigh(as_matrix("hessian", hessian, len(start)))
     noise = basis.T @ as_matrix("covariance", covariance, len(start)) @ basis
@@ -63,8 +70,8 @@ def moments(
 
 def simulate(
     grad: Callable[[np.ndarray], np.ndarray],
-    covariance: Any,
-    x0: Any,
+    covariance: ArrayLike | Callable[[np.ndarray], ArrayLike],
+    x0: ArrayLike,
     stepsize: float,
     rounds: int,
     *,
@@ -83,7 +90,7 @@ def simulate(
         require_integer(name, value, 1, high)
     start = np.atleast_1d(np.asarray(x0, float))
     d, dt, rng = len(start), stepsize / substeps, np.random.default_rng(seed)
-    constant = None if callable(covariance) else square_root(as_matrix("covariance", covariance, d))
+    noise = covariance if callable(covariance) else square_root(as_matrix("covariance", covariance, d))
 
     def drift(x: np.ndarray) -> np.ndarray:
         g = np.array(grad(x), float)
@@ -97,7 +104,7 @@ def simulate(
     for k in range(rounds):
         for path, x in enumerate(states[k]):
             for shock in rng.standard_normal((substeps, d)) * np.sqrt(stepsize * dt):
-                root = square_root(as_matrix("covariance", covariance(x), d)) if constant is None else constant
+                root = square_root(as_matrix("covariance", noise(x), d)) if callable(noise) else noise
                 first, kicked = drift(x), x + root @ shock
                 x = kicked + dt / 2 * (first + drift(kicked + dt * first))
             states[k + 1, path] = x

@@ -30,6 +30,11 @@ class CorruptMessageError(ValueError):
     """A buffer is not what the codec writes for a vector of this length."""
 
 
+def is_shared(error: BaseException) -> bool:
+    """Whether every rank is known to be raising this error."""
+    return getattr(error, "shared", False)  # the mark is also put on errors of Python's own classes
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name: it suggests the nearest one and lists all."""
     names = list(known)

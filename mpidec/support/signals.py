@@ -2,8 +2,9 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 from mpidec.support import supervision
 
@@ -29,7 +30,7 @@ class Signals:
 
     def __enter__(self) -> Self:
         self.received = self._early
-        self._previous: dict[int, Any] = {}
+        self._previous: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
         if threading.current_thread() is threading.main_thread():
             wanted = [number for number in STOPPING if signal.getsignal(number) is not None]
             self._previous = {number: signal.signal(number, self._handle) for number in wanted}
@@ -42,7 +43,7 @@ class Signals:
         if self.received in (0, signal.SIGUSR1):
             self.received = number
 
-    def __exit__(self, kind: Any, *details: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if not self._owned:
             for number, handler in self._previous.items():
                 signal.signal(number, handler)

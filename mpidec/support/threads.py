@@ -6,14 +6,19 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def usable_cores() -> list[int]:
     """The cores that this process may run on."""
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def machine_id() -> str:
@@ -55,7 +60,7 @@ def blas_threads() -> int:
 
 
 @functools.cache
-def _pool(threads: int, process: int) -> Any:
+def _pool(threads: int, process: int) -> "ThreadPoolExecutor":
     """A forked process gets a pool of its own."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -6,11 +6,21 @@ import socket
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from mpidec.support.errors import InputError, WriteError
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    #: An array's bytes, from ``Transport.buffer``.
+    Buffer: TypeAlias = memoryview | MPI.buffer
+    #: A receive that ``Transport.start`` has posted.
+    Request: TypeAlias = MPI.Request
+else:  # importing mpi4py would start MPI
+    Buffer = Request = object
 
 
 @dataclass(slots=True)
@@ -23,7 +33,7 @@ class Lane:
     messages: int = 0
 
 
-Messages = Sequence[tuple[Lane, Any]]
+Messages = Sequence[tuple[Lane, Buffer]]
 
 
 class Transport:
@@ -35,6 +45,8 @@ class Transport:
         Each rank's host name.
     waited
         Seconds spent waiting for the algorithm's messages.
+    waiting_since
+        When the current wait began, or 0. The watchdog reads it.
     bookkeeping
         Bytes that this rank has given to collectives for other ranks, by ``purpose``.
     activity
@@ -52,6 +64,7 @@ class Transport:
         self.hosts = [socket.gethostname()]
         self.lanes: list[Lane] = []
         self.waited = 0.0
+        self.waiting_since = 0.0
         self.rounds_begun = 0
         self.purpose = "setup"
         self.bookkeeping: Counter[str] = Counter()
@@ -63,11 +76,11 @@ class Transport:
         self.lanes.append(Lane(peer, tag))
         return self.lanes[-1]
 
-    def buffer(self, array: np.ndarray) -> Any:
+    def buffer(self, array: np.ndarray) -> Buffer:
         """The contiguous ``array`` as bytes, in the form that ``start`` takes."""
         return array.data.cast("B")
 
-    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+    def start(self, sends: Messages, receives: Messages) -> list[Request]:
         """Start messages, and return the requests of the receives. A lone process has none.
 
         A buffer that is sent must stay as it is until a ``wait`` that flushes.
@@ -77,11 +90,11 @@ class Transport:
     def poll(self) -> None:
         """Let started messages move: outside MPI calls, large ones stall."""
 
-    def arrived(self, requests: list[Any]) -> bool:
+    def arrived(self, requests: list[Request]) -> bool:
         """Whether ``wait`` would return at once."""
         return True
 
-    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+    def wait(self, requests: list[Request], sizes: list[int] | None = None, flush: bool = False) -> None:
         """Finish ``requests``, whose lengths are put in ``sizes``, and with ``flush`` every send too."""
 
     def gather(self, part: np.ndarray, counts: Sequence[int]) -> np.ndarray:
@@ -99,13 +112,13 @@ class Transport:
     def broadcast(self, vector: np.ndarray) -> None:
         """Overwrite ``vector`` with rank 0's."""
 
-    def collect(self, value: Any) -> list[Any]:
+    def collect(self, value: object) -> list[Any]:  # Any, as from json.loads: tuples come back as lists
         """On every rank, every rank's value. Values travel as JSON."""
         text = np.frombuffer(json.dumps(value).encode() + b",", np.uint8)
         lengths = self.allgather(np.array([len(text)]), [1] * self.size)
         return json.loads(b"[" + self.allgather(text, lengths.tolist()).tobytes()[:-1] + b"]")
 
-    def announce(self, value: Any) -> Any:
+    def announce(self, value: object) -> Any:  # Any, as from collect
         """On every rank, rank 0's value."""
         return self.collect(value if self.rank == 0 else None)[0]
 

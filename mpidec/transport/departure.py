@@ -18,7 +18,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
 from mpidec.support import supervision
-from mpidec.support.errors import InputError
+from mpidec.support.errors import InputError, is_shared
 from mpidec.transport import board, library
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _watch_python() -> None:
         if os.getpid() != process:  # a forked child is no rank
             previous(kind, error, trace)
             return
-        if getattr(error, "shared", False):  # errors of several classes carry this mark
+        if is_shared(error):
             if _is_first_to_report() if board.exists() else library.launched_rank() == 0:
                 previous(kind, error, trace)
             exit_together(2 if isinstance(error, InputError) else 1)

@@ -6,12 +6,13 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from mpidec.support.errors import InputError
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Request
+    from mpi4py.MPI import Intracomm, Request
 
 _SIZE_KEYS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_KEYS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
@@ -44,7 +45,7 @@ def is_running() -> bool:
     return MPI is not None and MPI.Is_initialized() and not MPI.Is_finalized()
 
 
-def import_mpi(initialise: bool = True) -> Any:
+def import_mpi(initialise: bool = True) -> ModuleType:
     """mpi4py's ``MPI`` module. A process that has initialised MPI can no longer start a launcher."""
     if "mpi4py.MPI" not in sys.modules:
         import mpi4py
@@ -62,7 +63,7 @@ def import_mpi(initialise: bool = True) -> Any:
     return MPI
 
 
-def world() -> Any:
+def world() -> "Intracomm | None":
     """The communicator of all ranks, or None for a lone process."""
     if not is_rank() and "mpi4py.MPI" not in sys.modules:
         return None
@@ -83,7 +84,7 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-def version(MPI: Any) -> str:
+def version(MPI: ModuleType) -> str:
     """The library's name and version."""
     name, number = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, number))}"

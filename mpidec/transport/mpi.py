@@ -2,17 +2,20 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpidec.support.threads import machine_id, usable_cores
 from mpidec.transport import departure, library
-from mpidec.transport.base import Messages, Transport
+from mpidec.transport.base import Buffer, Messages, Request, Transport
 from mpidec.transport.tcp import TcpWitness
 from mpidec.transport.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 #: Entries in one call of a broadcast. MPI counts are 32-bit.
 _LARGEST_COUNT = 2**27
@@ -25,22 +28,22 @@ class MpiTransport(Transport):
     ----------
     cores
         This rank's share of its host's cores.
-    waiting_since
-        When the current wait began, or 0. The watchdog reads it.
     """
 
-    def __init__(self, comm: Any, timeout: float) -> None:
+    def __init__(self, comm: "MPI.Intracomm", timeout: float) -> None:
+        from mpi4py import MPI  # loaded already, since there is a communicator
+
         super().__init__()
-        self.MPI = MPI = library.import_mpi()
         self.comm = comm.Dup()
         self.rank, self.size = comm.rank, comm.size
         self.library = library.version(MPI)
-        self.waiting_since = 0.0
-        self._isend, self._irecv, self._wait_all = self.comm.Isend, self.comm.Irecv, MPI.Request.Waitall
-        self._sends: list[Any] = []
-        self._statuses: list[Any] = []
+        self._isend, self._irecv, self._as_buffer = self.comm.Isend, self.comm.Irecv, MPI.buffer
+        self._test_all, self._test_some = MPI.Request.Testall, MPI.Request.Testsome
+        self._wait_all: Callable[..., object] = MPI.Request.Waitall
+        self._sends: list[Request] = []
+        self._statuses: list[MPI.Status] = []
         self._tcp = TcpWitness()
-        self.watchdog = Watchdog(self, timeout)
+        self.watchdog = Watchdog(self, self.comm, timeout)
 
         mine = usable_cores()
         ranks = self.collect([self.hosts[0], machine_id(), mine])
@@ -51,14 +54,14 @@ class MpiTransport(Transport):
         if share < 1:  # some libraries spin while they wait, and would starve the ranks that have work
             self._wait_all = self._wait_yielding
 
-    def _wait_yielding(self, requests: list[Any], statuses: list[Any] | None = None) -> None:
-        while not self.MPI.Request.Testall(requests, statuses):
+    def _wait_yielding(self, requests: list[Request], statuses: "list[MPI.Status] | None" = None) -> None:
+        while not self._test_all(requests, statuses):
             os.sched_yield()
 
-    def buffer(self, array: np.ndarray) -> Any:
-        return self.MPI.buffer(array)
+    def buffer(self, array: np.ndarray) -> Buffer:
+        return self._as_buffer(array)
 
-    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+    def start(self, sends: Messages, receives: Messages) -> list[Request]:
         for lane, buffer in sends:
             self._sends.append(self._isend(buffer, lane.peer, lane.tag))
             lane.bytes += len(buffer)
@@ -69,13 +72,13 @@ class MpiTransport(Transport):
         return requests
 
     def poll(self) -> None:
-        if self._sends and self.MPI.Request.Testall(self._sends):
+        if self._sends and self._test_all(self._sends):
             self._sends = []
 
-    def arrived(self, requests: list[Any]) -> bool:
+    def arrived(self, requests: list[Request]) -> bool:
         return all(request.Get_status() for request in requests)
 
-    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+    def wait(self, requests: list[Request], sizes: list[int] | None = None, flush: bool = False) -> None:
         self.waiting_since = start = perf_counter()
         pending = requests + self._sends if flush else requests
         if sizes is None:
@@ -88,7 +91,7 @@ class MpiTransport(Transport):
         self.waiting_since = 0.0
         self.waited += perf_counter() - start
 
-    def _finish(self, request: Any, given: int) -> None:
+    def _finish(self, request: Request, given: int) -> None:
         self.bookkeeping[self.purpose] += given
         self.waiting_since = perf_counter()
         self._wait_all([request])

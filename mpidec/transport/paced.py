@@ -5,10 +5,13 @@ import os
 import time
 from collections import deque
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING
 
-from mpidec.transport.base import Lane, Messages
+from mpidec.transport.base import Buffer, Lane, Messages, Request
 from mpidec.transport.mpi import MpiTransport
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 #: The share of an Ethernet frame that TCP's payload fills.
 _GOODPUT = 1448 / 1514
@@ -24,13 +27,13 @@ class PacedTransport(MpiTransport):
     message may have been flowing in for that many times its own length. Collectives are not paced.
     """
 
-    def __init__(self, comm: Any, timeout: float, bandwidth: float) -> None:
+    def __init__(self, comm: "MPI.Intracomm", timeout: float, bandwidth: float) -> None:
         super().__init__(comm, timeout)
         self.bandwidth = bandwidth
         self._seconds_per_byte = 8 / (bandwidth * _GOODPUT)
-        self._outgoing: deque[tuple[float, Lane, Any]] = deque()
+        self._outgoing: deque[tuple[float, Lane, Buffer]] = deque()
         self._uplink_free = self._downlink_free = 0.0
-        self._posted: list[Any] = []
+        self._posted: list[Request] = []
         self._posted_at: dict[int, float] = {}
         self._arrived: dict[int, tuple[float, int]] = {}
         self._peers = [1] * self.size
@@ -39,7 +42,7 @@ class PacedTransport(MpiTransport):
         super().open_connections()
         self._peers = self.collect(len({lane.peer for lane in self.lanes}))
 
-    def start(self, sends: Messages, receives: Messages) -> list[Any]:
+    def start(self, sends: Messages, receives: Messages) -> list[Request]:
         for lane, buffer in sends:
             self._uplink_free = max(self._uplink_free, perf_counter()) + len(buffer) * self._seconds_per_byte
             self._outgoing.append((self._uplink_free, lane, buffer))
@@ -53,7 +56,7 @@ class PacedTransport(MpiTransport):
         while self._outgoing and self._outgoing[0][0] <= now:
             super().start([self._outgoing.popleft()[1:]], ())
         super().poll()
-        if done := self.MPI.Request.Testsome(self._posted, self._statuses):
+        if done := self._test_some(self._posted, self._statuses):
             for index, status in zip(done, self._statuses, strict=False):
                 key, seconds = id(self._posted[index]), status.count * self._seconds_per_byte
                 began = max(now - self._peers[status.source] * seconds, self._posted_at.pop(key) - seconds)
@@ -61,13 +64,13 @@ class PacedTransport(MpiTransport):
                 self._arrived[key] = self._downlink_free, status.count
             self._posted = [request for request in self._posted if request]
 
-    def _due(self, requests: list[Any]) -> float:
+    def _due(self, requests: list[Request]) -> float:
         return max((self._arrived.get(id(request), (math.inf,))[0] for request in requests), default=0.0)
 
-    def arrived(self, requests: list[Any]) -> bool:
+    def arrived(self, requests: list[Request]) -> bool:
         return self._due(requests) <= perf_counter()
 
-    def wait(self, requests: list[Any], sizes: list[int] | None = None, flush: bool = False) -> None:
+    def wait(self, requests: list[Request], sizes: list[int] | None = None, flush: bool = False) -> None:
         self.waiting_since = start = perf_counter()
         while True:
             self.poll()

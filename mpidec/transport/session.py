@@ -3,20 +3,23 @@
 import contextlib
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mpidec.support import units
-from mpidec.support.errors import InputError, require_number
+from mpidec.support.errors import InputError, is_shared, require_number
 from mpidec.support.threads import capped_threads
 from mpidec.transport import departure, library
 from mpidec.transport.base import Transport
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 TIMEOUT = "5m"
 
 
 @contextlib.contextmanager
 def connect(
-    comm: Any = None, timeout: str | float = TIMEOUT, bandwidth: str | float | None = None
+    comm: "Intracomm | None" = None, timeout: str | float = TIMEOUT, bandwidth: str | float | None = None
 ) -> Iterator[Transport]:
     """The transport over ``comm``; by default over all ranks, or within this process if it is alone."""
     try:
@@ -47,7 +50,7 @@ def connect(
         with capped_threads(transport.cores):
             yield transport
     except BaseException as error:
-        if not getattr(error, "shared", False):
+        if not is_shared(error):
             where = f"rank {transport.rank} on {transport.hosts[transport.rank]}"
             if isinstance(error, InputError):
                 transport.watchdog.fail(f"error: {error}", 2)

@@ -11,13 +11,14 @@ import math
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mpidec.support.units import format_seconds
 from mpidec.transport import departure, library
+from mpidec.transport.base import Request, Transport
 
 if TYPE_CHECKING:
-    from mpidec.transport.mpi import MpiTransport
+    from mpi4py.MPI import Intracomm
 
 #: A rank that answers but never finishes its work is given this many timeouts.
 PATIENCE = 10
@@ -27,19 +28,21 @@ _REPORT_SECONDS = 10
 
 
 class Watchdog:
-    def __init__(self, transport: "MpiTransport", timeout: float) -> None:
-        self._transport, self._timeout, self._MPI = transport, timeout, transport.MPI
-        self._comm = transport.comm.Dup()
-        self._sent: list[Any] = []
+    def __init__(self, transport: Transport, comm: "Intracomm", timeout: float) -> None:
+        from mpi4py import MPI  # loaded already, since there is a communicator
+
+        self._transport, self._timeout = transport, timeout
+        self._comm, self._status = comm.Dup(), MPI.Status()
+        self._sent: list[Request] = []
         self._silent: set[int] = set()
         self._busy: dict[int, str] = {}
         self._called = 0.0
         self._left: tuple[float, int] = math.inf, 0
-        self._farewell: Any = None
+        self._farewell: Request | None = None
         self._stopped = threading.Event()
         self._ending = threading.Lock()
         self._thread = threading.Thread(target=self._watch, name="mpidec-watchdog", daemon=True)
-        if self._MPI.Query_thread() == self._MPI.THREAD_MULTIPLE:
+        if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
             self._thread.start()
 
     def stop(self) -> None:
@@ -93,7 +96,7 @@ class Watchdog:
         self._sent.append(self._comm.Isend(text.encode(), rank, tag))
 
     def _read_messages(self) -> None:
-        status, transport = self._MPI.Status(), self._transport
+        status, transport = self._status, self._transport
         while self._comm.Iprobe(status=status) or self._comm.Iprobe(status=status):  # the first fetches
             body = bytearray(status.count)
             self._comm.Recv(body, status.source, status.tag)
