@@ -6,9 +6,8 @@ Names load on first use, so that ``import mpidec`` is quick and starts neither M
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mpidec.support.version import __version__ as __version__
 from mpidec.transport import library as _library
-
-__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from mpidec import algorithms, codecs, graphs, objectives, sme  # noqa: F401

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from mpidec import __version__
 from mpidec.cli import compare, doctor, graph, listing, plot, run, show, submit
+from mpidec.support.version import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -4,13 +4,13 @@ import shutil
 import sys
 from collections import Counter
 
-from mpidec import __version__
 from mpidec.cli.flags import Flag, job_flags
 from mpidec.cli.start import starts_ranks
 from mpidec.jobs.options import Job
 from mpidec.support.errors import InputError
 from mpidec.support.threads import blas_threads, usable_cores
 from mpidec.support.units import format_rate, format_seconds
+from mpidec.support.version import __version__
 from mpidec.transport import library
 
 #: Rank 0 is measured against this many ranks at most, each on another host where there are that many.
