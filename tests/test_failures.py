@@ -148,7 +148,7 @@ def test_without_an_mpi_library():
 
 def test_ten_ranks_on_a_cold_cache():
     cli("run", "-n", 10, "--data", "synthetic", "--out", "run.h5", env={"NUMBA_CACHE_DIR": os.path.abspath("cache")})
-    assert md.load("run.h5").status == "converged" and list(Path("cache").rglob("*.nbi"))
+    assert md.load("run.h5").status == "converged" and list(Path("cache").rglob("*.nbc"))
 
 
 def test_with_nowhere_to_cache():
