@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
 from benchmarks.common import on_ranks
-from mpidec.agents import Placement
+from mpidec.exchange.placement import Placement
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
 from mpidec.transport.session import connect

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 import mpidec as md
 from mpidec.analysis import figures
+from mpidec.analysis.graph_figure import draw_graphs
 
 rng = np.random.default_rng(1)
 A, b = rng.standard_normal((10, 5)), rng.standard_normal(10)
@@ -38,6 +39,6 @@ if md.rank() == 0:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=[2.3, 1])
     figures.draw_convergence(results, "error", ["rounds"], list(methods), left)
-    figures.draw_network(md.graphs.mixing(graph), right)
+    draw_graphs(md.graphs.resolve(graph), right)
     figures.save(figure, "figure1.png")
     print("wrote figure1.png")

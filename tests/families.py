@@ -136,6 +136,11 @@ def sparse_truth(rng, d):
     return Case(X, X[:, 0] * 3)
 
 
+def few_large(rng, d):
+    case = plain(rng, d, noise=1e-4)
+    return Case(case.X, case.X[:, :2] @ [1, 3] + 1e-4 * rng.standard_normal(len(case.y)))
+
+
 def in_a_box(rng, d):
     case = plain(rng, d)
     case.y, case.lower = case.X @ np.linspace(-1, 3, d), 0.0
@@ -152,4 +157,4 @@ def diabetes(rng=None, d=None, offset=0.0):
     return Case(np.column_stack([X, np.ones(len(y))]), y + offset, offsets=1)
 
 
-WELL_POSED = [plain, spread_spectrum, sparse_truth, in_a_box, large_units, diabetes]
+WELL_POSED = [plain, spread_spectrum, sparse_truth, few_large, in_a_box, large_units, diabetes]

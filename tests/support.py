@@ -18,6 +18,7 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PYTEST = [sys.executable, "-m", "pytest", "--with-mpi", "-q", "-p", "no:cacheprovider"]
 SHARED_DATA = ROOT.parent / "shared" / "data"
+UNDIRECTED = "ring path star complete grid torus hypercube exponential random random-regular geometric".split()  # noqa: SIM905
 
 
 class Quadratics:

@@ -4,7 +4,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
-from support import Quadratics, error
+from support import UNDIRECTED, Quadratics, error
 
 import mpidec as md
 from mpidec.graphs import GRAPHS, mixing
@@ -45,7 +45,7 @@ def test_fdla_on_a_larger_graph_reaches_the_closed_form():
     assert mixing("path", "fdla", 36).factor == pytest.approx(math.cos(math.pi / 36), abs=1e-5)
 
 
-@pytest.mark.parametrize("name", GRAPHS.parts)
+@pytest.mark.parametrize("name", UNDIRECTED)
 def test_every_topology_gives_a_doubly_stochastic_matrix(name):
     for n in (1, 2, 4, 8) if name == "hypercube" else (1, 2, 3, 5, 10, 12):
         graph = GRAPHS.build(name, n)
@@ -78,7 +78,7 @@ def test_relaxing_moves_the_smallest_eigenvalue():
     ("graph", "weights", "message"),
     [
         (listed("0-1 1-2 3-4"), None, r"2 components are \{0, 1, 2\}, \{3, 4\}"),
-        (nx.DiGraph([(0, 1)]), None, "directed"),
+        (nx.DiGraph([(0, 1)]), None, r"not strongly connected.*\{0\}, \{1\}"),
         (None, [[0.5, 0.5], [0.2, 0.8]], "not symmetric"),
         (None, [[0.5, 0.4], [0.4, 0.5]], "row 0 sums to 0.9"),
         (None, [[1.5, -0.5], [-0.5, 1.5]], "none above"),
@@ -137,6 +137,6 @@ def test_a_matrix_rounded_to_six_digits_still_gives_the_exact_solution(separator
     if named:
         rows = [["", *map(str, range(8))], *([str(i), *row] for i, row in enumerate(rows))]
     Path("w.csv").write_text("\n".join(separator.join(row) for row in rows))
-    np.testing.assert_allclose(mixing(None, "w.csv").matrix().toarray(), md.mixing_matrix(BOYD), atol=5e-6)
+    np.testing.assert_allclose(md.mixing_matrix(None, "w.csv"), md.mixing_matrix(BOYD), atol=5e-6)
     problem = Quadratics(8, 5)
     assert error(problem.solve(md.NIDS(), weights="w.csv", rounds=3000, tol=0).x, problem.solution) < 1e-13

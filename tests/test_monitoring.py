@@ -1,9 +1,10 @@
 """/traffic against Open MPI's own counters."""
 
+import shutil
 from pathlib import Path
 
 import pytest
-from support import cli, require_open_mpi
+from support import ROOT, cli, require_open_mpi
 
 import mpidec as md
 
@@ -45,6 +46,24 @@ def test_every_link_agrees_to_the_byte(options, links):
     problem = "--data synthetic:rows=45,features=3000 --problem least-squares:l2=5,l1=0.01 --rounds 40 --out run.h5"
     cli("run", "-n", 4, *options.split(), *problem.split(), env=MONITORING)
     assert monitored("E") == recorded() and set(recorded()) == links | {(j, i) for i, j in links}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--algorithm push-pull --graph directed-random --agents 7",
+        "--algorithm push-sum --graph directed-random --link-failure 0.4",
+        "--algorithm gradient-tracking --graph one-peer --agents 8",
+        "--algorithm dgd --graph matching --agents 5 --checkpoint-every 0",
+        "--algorithm marina.MARINA:stepsize=1e-3,p=0.3",
+    ],
+)
+def test_so_do_those_of_directed_and_changing_graphs_and_of_a_users_method(options):
+    require_open_mpi()
+    shutil.copy(ROOT / "examples" / "marina.py", ".")
+    problem = "--data synthetic:rows=45,features=3000 --problem least-squares:l2=5 --rounds 40 --tol 0 --out run.h5"
+    cli("run", "-n", 4, *options.split(), *problem.split(), env=MONITORING)
+    assert monitored("E") == recorded() != {}
 
 
 @pytest.mark.parametrize("name", ["nids", "lead", "dore"])

@@ -1,10 +1,11 @@
 """A user's algorithm in plain NumPy means what it says, and resumes exactly."""
 
+import runpy
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import Nesterov, Quadratics, assert_same_run, error
+from support import ROOT, Nesterov, Quadratics, assert_same_run, cli, error
 
 import mpidec as md
 from mpidec.algorithms.master_worker.base import MasterWorker
@@ -91,3 +92,50 @@ def test_a_master_that_leaves_out_the_prox_is_refused_a_regularizer():
     with pytest.raises(md.InputError, match="Plain never calls f.prox"):
         p.solve(Plain(0.2), regularizer=l1)
     assert error(p.solve(Proximal(0.2), regularizer=l1).x, p.solve("nids", regularizer=l1).x) < 1e-6
+
+
+MARINA = runpy.run_path(ROOT / "examples" / "marina.py")["MARINA"]
+
+
+def test_marina_without_compression_is_gradient_descent():
+    p, x = Quadratics(3, 5), np.zeros(5)
+    for _ in range(20):
+        x = x - 0.2 * p.gradients(x).mean(0)
+    assert error(p.solve(MARINA(0.2, compressor=md.codecs.Identity()), rounds=20).x, x) < 1e-13
+
+
+def test_marina_converges_resumes_and_is_charged_for_the_uplink_that_it_used():
+    p, method = Quadratics(3, 50), MARINA(0.1, p=0.2)
+    result = p.solve(method, record_every=1)
+    assert result.status == "converged" and error(result.x, p.solution) < 1e-6
+    uplinks = np.diff(result.history["edge_bytes"]) / 3 - 8 * 50
+    assert set(uplinks) == {8 * 50, 8 + 8 * 5} and np.mean(uplinks == 8 * 50) == pytest.approx(0.2, abs=0.07)
+    p.solve(method, rounds=9, out="run.h5")
+    assert_same_run(p.solve(method, rounds=20, out="run.h5", resume=True), p.solve(method, rounds=20))
+
+
+def test_each_gradient_draws_a_fresh_batch_unless_it_asks_otherwise():
+    p, seen = Quadratics(2, 5), []
+
+    class Sampler:
+        def init(self, net):
+            return md.State(x=net.x0())
+
+        def step(self, s, f, k):
+            seen.append([f.grad(s.x), f.grad(s.x), f.grad(s.x, same_batch=True), f.grad(s.x, full=True)])
+
+    md.solve(lambda i: p.local(i, batch=2), p.x0, Sampler(), agents=2, rounds=2)
+    (first, second, again, full), (next_round, *_) = seen
+    assert len({g.tobytes() for g in (first, second, next_round, full)}) == 4 and (again == second).all()
+    np.testing.assert_allclose(full, p.gradients(p.x0))
+
+
+def test_run_takes_objects_as_solve_does():
+    job = {"data": "diabetes", "agents": 4, "rounds": 30}
+    named = md.run(**job, algorithm="lead", compressor="ternary", graph="star", regularizer="l1:weight=0.1")
+    objects = {"compressor": md.codecs.Ternary(), "graph": md.graphs.star(4), "regularizer": md.L1(0.1)}
+    assert_same_run(md.run(**job, algorithm=md.LEAD(), weights=md.mixing_matrix(md.graphs.star(4)), **objects), named)
+    assert md.run(**job, algorithm=Nesterov(), out="run.h5").rounds == 30
+    assert "written from Python" in cli("resume", "run.h5", code=2).err
+    with pytest.raises(md.InputError, match="data must be text"):
+        md.run(data=np.eye(3))

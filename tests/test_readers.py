@@ -16,9 +16,9 @@ from scipy import sparse
 from support import error
 
 import mpidec as md
-from mpidec.agents import Placement
 from mpidec.data import table as table_module
 from mpidec.data.sources import open_table
+from mpidec.exchange.placement import Placement
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
 from mpidec.transport.base import Transport

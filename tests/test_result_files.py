@@ -86,6 +86,29 @@ def test_a_finished_file_is_not_passed_off_as_the_work_of_an_edited_method():
     assert "the algorithm has changed" in err
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class M:\n    def _rate(self): return RATE\n    def step(self): return self._rate()\npart = M()",
+        "class M:\n    rate = staticmethod(lambda: RATE)\npart = M()",
+        "class M:\n    rate = property(lambda self: RATE)\npart = M()",
+        "class M:\n    def __init__(self, r): self._table = {'a': np.full(2, r)}\npart = M(RATE)",
+        "part = (lambda rate: lambda k: rate)(RATE)",
+        "part = functools.partial(pow, RATE)",
+        "helper = types.ModuleType('helper')\nhelper.rate = lambda: RATE\npart = lambda k: helper.rate()",
+    ],
+)
+def test_an_edit_is_noticed_wherever_it_lies(source):
+    from mpidec.support.code_checksum import code_checksum
+
+    def checksum(rate):
+        scope = {"__name__": "mine"}
+        exec("import functools, types, numpy as np\n" + source.replace("RATE", rate), scope)
+        return code_checksum(scope["part"])
+
+    assert checksum("0.1") == checksum("0.10") != checksum("0.2")
+
+
 @pytest.mark.parametrize("edited", ["mine.py", "helper.py"])
 def test_a_study_runs_again_after_its_own_code_is_edited(edited, monkeypatch):
     Path("mine.py").write_text(METHOD)
@@ -154,6 +177,14 @@ def test_force_keeps_the_old_result_until_there_is_a_new_one(trouble, raised, at
     with pytest.raises(raised):
         md.solve(troubled(lambda: next(troubles, lambda: 1)(), at), np.zeros(3), out="run.h5", force=True)
     assert Path("run.h5").read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore:the run diverged")
+def test_so_it_does_if_the_new_run_meets_nan_at_once():
+    PROBLEM.solve("nids", rounds=30, out="run.h5")
+    with pytest.warns(UserWarning, match="is kept"):
+        result = md.solve(troubled(lambda: np.nan, 2), np.zeros(3), out="run.h5", force=True)
+    assert (md.load("run.h5").rounds, md.load(result.path).status) == (30, "diverged")
 
 
 def test_so_does_a_pytorch_optimizer():

@@ -89,6 +89,43 @@ def test_large_first_gradients_do_not_loosen_the_tolerance(x0, pull):
     assert result.status == "converged" and error(result.x, centre) < 1e-4
 
 
+@pytest.mark.parametrize("unit", [1, 1e3, 1e9])
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_time_column_hides_no_slope_in_its_rounding_error(unit, signal):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([unit * (1.7e9 + rng.uniform(0, 3e7, 200)), rng.standard_normal((200, 2))])
+    case = Case(X, X @ [signal / unit, 2, -3] + 0.1 * rng.standard_normal(200))
+    assert case.solve("nids", np.float64, own=False, rounds=100).status != "converged"
+
+
+def test_a_target_too_is_not_met_by_the_intercept_alone():
+    case = families.diabetes(offset=1e7)
+    np.savez("a.npz", X=case.X[:, :-1], y=case.y)
+    result = md.run(data="a.npz", problem="least-squares:intercept=true", target=1e-6, agents=4)
+    assert result.status == "converged" and case.error(result.x) < 1e-4
+
+
+@pytest.mark.parametrize("centre", [0, 1e-9])
+def test_a_tiny_solution_is_not_taken_for_zero(centre):
+    f = md.Smooth(np.sum, lambda x: [1, 0.1] * (x - centre), L=1)
+    result = md.solve(lambda i: f, np.ones(2))
+    assert result.status == "converged" and np.abs(result.x - centre).max() < (1e-4 * centre or 1e-6)
+
+
+def test_no_function_is_called_outside_its_constraint():
+    def grad(x):
+        assert x.min() >= 0
+        return 1.5 * np.sqrt(x) + [1, -1.5]
+
+    result = md.solve(lambda i: md.Smooth(np.sum, grad, L=5), np.ones(2), "dsgd", regularizer=md.NonNegative())
+    assert result.status == "converged" and error(result.x, [0, 1]) < 1e-6
+
+
+def test_an_objective_without_a_minimum_diverges():
+    with pytest.warns(RuntimeWarning, match="no minimum"):
+        md.solve(lambda i: md.Smooth(lambda x: -x @ x / 2, lambda x: -x, L=100), np.ones(2), rounds=4000)
+
+
 def test_a_run_that_can_get_no_further_says_so():
     far = pressures().solve("nids", np.float32, own=True, out="run.h5")
     assert (
@@ -210,5 +247,5 @@ def test_objective_and_stationarity_belong_to_one_point(name, d):
 
 @pytest.mark.parametrize("name", ["nids", "lead", "dore"])
 def test_a_well_conditioned_run_sends_no_vector_to_learn_that_it_is_near(name, monkeypatch):
-    monkeypatch.setattr("mpidec.runner.distance._Newton", None)
+    monkeypatch.setattr("mpidec.runner.nearness._Newton", None)
     assert md.solve(centres(5000, np.geomspace(0.1, 1, 5000)), np.zeros(5000), name, agents=4).status == "converged"

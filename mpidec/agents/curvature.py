@@ -132,6 +132,7 @@ class Curvature:
         mean = self.mean_mu
         if self._net.d > POOLED_DIMENSION:
             return mean
+        hessian: Product | None
         if self._all_linear:
             hessian = self._bound_times if self._everywhere(all(f.quadratic for f in self._models)) else None
         else:
@@ -177,4 +178,4 @@ class Curvature:
             return [low * scale, significant(high * scale)]
 
         ends = lead(self._net, lanczos, lambda i, v: product(i, v) / scale, np.float64 if both else np.float32)
-        return self._net.transport.announce(ends) or []
+        return self._net.transport.announce(ends)

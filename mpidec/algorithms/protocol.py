@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, get_args, runtime_checkable
 
 import numpy as np
 
 from mpidec.agents import Functions, Network, State
 from mpidec.codecs.base import Codec
+from mpidec.graphs import GraphSequence
 from mpidec.support.spec import choose, require_members
 
 #: The graphs that a method is known to work on: one undirected graph; any sequence that has doubly stochastic
 #: weights in each round; or any strongly connected one.
 GraphKind = Literal["fixed", "balanced", "any"]
+_KINDS = get_args(GraphKind)
 
 
 class Algorithm(Protocol):
@@ -49,7 +51,7 @@ class SolutionInPieces(Protocol):
 
 @dataclass(frozen=True)
 class Traits:
-    """An algorithm's optional attributes, read and checked in one place."""
+    """An algorithm's attributes. Each is optional, so they are looked up by name, here alone."""
 
     #: ``dedicated`` or ``sharded``; None for a method on a graph.
     master: str | None
@@ -65,16 +67,22 @@ class Traits:
     @classmethod
     def of(cls, algorithm: Algorithm) -> "Traits":
         require_members("algorithm", algorithm, "init", "step")
-        defaults = {"master": None, "graphs": "fixed", "proximal": False, "exact": True}
-        defaults |= dict.fromkeys(("stepsize", "compressor", "schedule"))
-        found = {name: getattr(algorithm, name, default) for name, default in defaults.items()}  # all are optional
-        master, stepsize = found["master"], found["stepsize"]
+        master, stepsize = getattr(algorithm, "master", None), getattr(algorithm, "stepsize", None)
         return cls(
             master=choose("master", master, ("dedicated", "sharded")) if master else None,
-            graphs=choose("kind of graphs", found["graphs"], ("fixed", "balanced", "any")),
-            proximal=bool(found["proximal"]),
-            exact=bool(found["exact"]),
+            graphs=choose("kind of graphs", getattr(algorithm, "graphs", "fixed"), _KINDS),
+            proximal=bool(getattr(algorithm, "proximal", False)),
+            exact=bool(getattr(algorithm, "exact", True)),
             stepsize=float(stepsize) if isinstance(stepsize, Real) else None,
-            compressor=found["compressor"],
-            schedule=found["schedule"],
+            compressor=getattr(algorithm, "compressor", None),
+            schedule=getattr(algorithm, "schedule", None),
         )
+
+    def suits(self, graphs: GraphSequence) -> bool:
+        """Whether the method is known to work on these graphs."""
+        return _KINDS.index(self.graphs) >= _KINDS.index(kind_of(graphs))
+
+
+def kind_of(graphs: GraphSequence) -> GraphKind:
+    """The narrowest kind that holds these graphs."""
+    return "fixed" if graphs.symmetric else "balanced" if graphs.balanced else "any"

@@ -53,4 +53,6 @@ class Cosine:
         return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * min(k / self.rounds, 1))) / 2
 
 
-SCHEDULES: Catalogue[Callable[[int], float]] = Catalogue("schedule", {"diminishing": Diminishing, "step": Step, "cosine": Cosine})
+SCHEDULES: Catalogue[Callable[[int], float]] = Catalogue(
+    "schedule", {"diminishing": Diminishing, "step": Step, "cosine": Cosine}
+)

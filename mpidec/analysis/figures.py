@@ -3,18 +3,15 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 from matplotlib import ticker
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 
 from mpidec.record.result import Result
 from mpidec.support.errors import InputError
-
-if TYPE_CHECKING:
-    from mpidec.graphs import Mixing
 
 AXES = {
     "rounds": ("round", "rounds"),
@@ -25,7 +22,7 @@ AXES = {
 MOST_PANELS = 12
 
 _LOGARITHMIC = {"error": "relative error", "stationarity": "stationarity", "disagreement": "disagreement"}
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
 _DASHES = ("-", "--", ":", "-.")
 #: What may tell runs apart, in the order in which a legend names it.
 _TRAITS = [
@@ -33,6 +30,7 @@ _TRAITS = [
     "schedule",
     "graph",
     "weights",
+    "link_failure",
     "problem",
     "data",
     "regularizer",
@@ -41,7 +39,7 @@ _TRAITS = [
     "split",
     "dtype",
     "bandwidth",
-]  # noqa: SIM905
+]
 
 
 def require_format(path: Path) -> None:
@@ -91,14 +89,14 @@ def draw_convergence(
     y: str,
     axes: Sequence[str] = ("rounds", "bytes", "seconds"),
     names: Sequence[str] | None = None,
-    figure: Any = None,
+    into: SubFigure | None = None,
 ) -> Figure:
     """A panel for each axis. Runs of one name give a line for their median and a band for their range."""
     groups: dict[str, list[Result]] = {}
     for name, result in zip(names or names_of(results), results, strict=True):
         groups.setdefault(name, []).append(result)
     legend_width = 0.7 + 0.075 * min(max(map(len, groups)), 70)
-    figure = figure or Figure(
+    figure = into or Figure(
         figsize=(3.6 * len(axes) + 0.8 + legend_width, max(3.4, 0.23 * len(groups))), layout="constrained"
     )
     panels = figure.subplots(1, len(axes), sharey=True, squeeze=False)[0]
@@ -107,9 +105,8 @@ def draw_convergence(
         if not all(column in result.history for result in results):
             raise InputError(f"only runs of a neural network have {axis}")
         for index, (name, runs) in enumerate(groups.items()):
-            style = {"color": _COLOURS[index % 8], "linestyle": _DASHES[index // 8 % 4]}
             diverged = " (diverged)" * any(run.status == "diverged" for run in runs)
-            _draw_band(panel, runs, column, y, _text(name) + diverged, style)
+            _draw_band(panel, runs, column, y, _text(name) + diverged, COLOURS[index % 8], _DASHES[index // 8 % 4])
         ends = [run.history[column][-1] for run in results if run.history[column][-1] > 0]
         if ends and max(ends) > 20 * min(ends):
             panel.set_xscale("log", nonpositive="mask")
@@ -124,10 +121,10 @@ def draw_convergence(
         panel.spines[["top", "right"]].set_visible(False)
     _scale_y(panels[0], results, y)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9)
-    return figure
+    return figure if isinstance(figure, Figure) else figure.figure
 
 
-def _scale_y(panel: Any, results: Sequence[Result], y: str) -> None:
+def _scale_y(panel: Axes, results: Sequence[Result], y: str) -> None:
     """A run that diverges leaves through the top, and does not squash the others."""
     panel.set_ylabel(_LOGARITHMIC.get(y, y.replace("_", " ")))
     values = np.concatenate([r.history[y][: 1 if r.status == "diverged" else None] for r in results])
@@ -139,7 +136,7 @@ def _scale_y(panel: Any, results: Sequence[Result], y: str) -> None:
         panel.set_ylim(values.min() - 0.04 * span, values.max() + 0.04 * span)
 
 
-def _draw_band(panel: Any, runs: list[Result], column: str, y: str, label: str, style: dict[str, Any]) -> None:
+def _draw_band(panel: Axes, runs: list[Result], column: str, y: str, label: str, colour: str, dashes: str) -> None:
     """Seeds record at different places, so they are interpolated; one that has ended keeps its last value."""
     forward, back = (np.log, np.exp) if y in _LOGARITHMIC else (np.asarray, np.asarray)
     measured = [~np.isnan(run.history[y]) | np.isnan(run.history[y]).all() for run in runs]
@@ -147,9 +144,17 @@ def _draw_band(panel: Any, runs: list[Result], column: str, y: str, label: str, 
     grid = np.unique(np.concatenate([places for places, _ in points]))
     with np.errstate(all="ignore"):
         curves = back([np.interp(grid, places, forward(values.clip(-1e30, 1e30))) for places, values in points])
-    panel.plot(grid, np.median(curves, axis=0), label=label, linewidth=1.5, marker="o" * (len(grid) == 1), **style)
+    panel.plot(
+        grid,
+        np.median(curves, axis=0),
+        label=label,
+        linewidth=1.5,
+        marker="o" * (len(grid) == 1),
+        color=colour,
+        linestyle=dashes,
+    )
     if len(runs) > 1:
-        panel.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
+        panel.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=colour, alpha=0.2, linewidth=0)
 
 
 def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) -> Figure:
@@ -178,29 +183,4 @@ def draw_links(results: Sequence[Result], names: Sequence[str] | None = None) ->
         panel.set_title(_text(name), fontsize=10)
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(ticker.MaxNLocator(integer=True))
-    return figure
-
-
-def draw_network(mixing: "Mixing", figure: Any = None) -> Figure:
-    """Edges are as thick as their weights, and red where those are negative."""
-    import networkx as nx
-
-    n, graph = mixing.agents, nx.empty_graph(mixing.agents)
-    graph.add_edges_from(edges := [tuple(edge) for edge in mixing.edges.tolist()])
-    figure = figure or Figure(figsize=(4.5, 4.5), layout="constrained")
-    panel = figure.add_subplot(aspect="equal")
-    nx.draw_networkx(
-        graph,
-        nx.kamada_kawai_layout(graph) if 2 < n <= 300 else nx.circular_layout(graph),
-        ax=panel,
-        edgelist=edges,
-        width=0.4 + min(2.6, 60 / n) * np.abs(mixing.weights) / np.abs(mixing.weights).max(initial=1e-9),
-        edge_color=[_COLOURS[1] if weight < -1e-6 else "#555555" for weight in mixing.weights],
-        node_color=_COLOURS[0],
-        node_size=min(400, 8000 / n),
-        font_color="white",
-        font_size=10 if n <= 20 else 7,
-        with_labels=n <= 40,
-    )
-    panel.set_axis_off()
     return figure

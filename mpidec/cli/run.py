@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mpidec.cli.flags import job_flags
+from mpidec.cli.flags import Flag, job_flags
 from mpidec.cli.start import start
 from mpidec.jobs.options import Job, read_job
 from mpidec.jobs.own_code import PARTS, imports_of
@@ -21,14 +21,14 @@ _RESUME_FLAGS = "n hostfile rounds tol target data test_data checkpoint_every ti
 @job_flags()
 def run(
     config: Annotated[Path | None, typer.Argument(metavar="[JOB.toml]", help="A file of options; flags win.")] = None,
-    **flags: object,
+    **flags: Flag,
 ) -> int:
     """Solve a problem, and write its record."""
     return start(read_job(config, flags))
 
 
 @job_flags(*_RESUME_FLAGS, *PARTS)
-def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags: object) -> int:
+def resume(file: Annotated[Path, typer.Argument(help="A result file.")], **flags: Flag) -> int:
     """Continue a run from its last checkpoint, on any number of ranks.
 
     Parts of your own, such as --algorithm mine.Method, must be named again: a file never chooses what code runs.

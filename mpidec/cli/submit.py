@@ -50,23 +50,19 @@ def submit(
 def _checked(job: Job) -> Job:
     """Refuse now what would otherwise fail after the wait in the queue."""
     from mpidec.data.sources import is_builtin, is_pattern
-    from mpidec.jobs.run import build_algorithm, build_problem, unused_name
+    from mpidec.jobs.parts import Parts
+    from mpidec.jobs.run import settings_of, unused_name
     from mpidec.record.file import require_writable
-    from mpidec.runner.settings import Settings
 
     if job.n is None or job.hostfile:
         raise InputError("give the number of ranks with -n, and no hostfile: SLURM chooses the hosts")
     require_integer("-n", job.n)
-    build_algorithm(job)
-    build_problem(job)
+    Parts.of(job)
     for source in filter(None, (job.data, job.test_data)):
         if not (is_builtin(source) or is_pattern(source) or os.path.exists(os.path.expanduser(source))):
             raise InputError(f"data file {source!r} does not exist")
-    settings = Settings(
-        out=job.out or unused_name(job), checkpoint_every=job.checkpoint_every, time_limit=job.time_limit
-    )
-    settings.validate()
-    if not settings.checkpoints:
+    settings = settings_of(dataclasses.replace(job, out=job.out or unused_name(job)))
+    if not (settings.out and settings.checkpoints):
         raise InputError("a submitted job needs its checkpoints to go on after a requeue")
     require_writable(settings.out, job.force or job.resume)
     return dataclasses.replace(job, out=str(settings.out))

@@ -36,7 +36,10 @@ class Gossip:
         self._wire, self._agents, self._plain = wire, routing.senders, isinstance(codec, Identity)
         self._heard = self._sent = np.empty((0, width), wire.dtype) if heard is None else heard
         self._pieces = [
-            (columns, Exchange(wire, routing, codec, columns, tag, f"gossip{tag}", functools.partial(self._room, columns)))
+            (
+                columns,
+                Exchange(wire, routing, codec, columns, tag, f"gossip{tag}", functools.partial(self._room, columns)),
+            )
             for columns in cut(width, block_of(codec), 1, _PLAIN_LENGTH if self._plain else FRAME)
         ]
         _, self._last = self._pieces[-1]
@@ -88,6 +91,8 @@ class Gossip:
     def _mix(self, v: np.ndarray, heard: np.ndarray, first: Update, second: Update, out: np.ndarray | None) -> None:
         (graph, numbers), (y, y_base, b), (z, z_base, c) = self._last.route.neighbours, first, second
         # A base that is its own output is left out, or the compiler would not vectorise for fear of overlap.
-        bad = mix(graph, numbers, v, heard, out, y, None if y_base is y else y_base, b, z, None if z_base is z else z_base, c)
+        bad = mix(
+            graph, numbers, v, heard, out, y, None if y_base is y else y_base, b, z, None if z_base is z else z_base, c
+        )
         if bad >= 0:
             self._wire.note_nonfinite(self._agents[bad])

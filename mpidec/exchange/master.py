@@ -82,7 +82,8 @@ class Upload:
         self._wire, self._shape = wire, (wire.placement.counts[wire.transport.rank], width)
         stream, scratch = f"up{wire.new_tag()}", np.empty(width, wire.dtype)
         self._pieces = [
-            (columns, PieceUp(wire, codec, columns, 0, scratch[columns], stream)) for columns in cut(width, block_of(codec))
+            (columns, PieceUp(wire, codec, columns, 0, scratch[columns], stream))
+            for columns in cut(width, block_of(codec))
         ]
 
     def mean(self, v: ArrayLike) -> np.ndarray:

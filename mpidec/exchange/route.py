@@ -30,7 +30,9 @@ class Route:
         through a codec; and the latter's bytes, for each sender.
     """
 
-    def __init__(self, edges: Edges, senders: range, owners: np.ndarray, rank: int, ranks: int, dtype: np.dtype) -> None:
+    def __init__(
+        self, edges: Edges, senders: range, owners: np.ndarray, rank: int, ranks: int, dtype: np.dtype
+    ) -> None:
         self._senders, self._dtype, self._excess = senders, dtype, edges.excess
         sent_from, sent_to = owners[edges.senders], owners[edges.receivers]
         outgoing = sent_from == rank

@@ -180,7 +180,9 @@ def _listed_snapshots(graphs: Sequence[nx.Graph]) -> list[Snapshot]:
     return snapshots
 
 
-def _sampled(graph_in: Callable[[int], nx.Graph], agents: int | None) -> tuple[Callable[[int], Snapshot], list[Snapshot]]:
+def _sampled(
+    graph_in: Callable[[int], nx.Graph], agents: int | None
+) -> tuple[Callable[[int], Snapshot], list[Snapshot]]:
     """The function as one that gives snapshots, and enough of the first ones to connect all agents."""
 
     def checked(k: int) -> nx.Graph:

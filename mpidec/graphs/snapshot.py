@@ -53,7 +53,9 @@ class Snapshot:
         senders, receivers = self.pairs.T
         if not self.directed:
             weights = metropolis(self.agents, self.pairs) if self.weights is None else self.weights
-            return Edges(np.concatenate([senders, receivers]), np.concatenate([receivers, senders]), np.tile(weights, 2))
+            return Edges(
+                np.concatenate([senders, receivers]), np.concatenate([receivers, senders]), np.tile(weights, 2)
+            )
         weights = self._directed_weights(stochastic)
         if stochastic != "columns":
             return Edges(senders, receivers, weights)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -12,7 +13,7 @@ from mpidec.support.errors import InputError, require_integer, require_number
 from mpidec.support.spec import Catalogue
 
 #: One graph; a list of them, used in turn; or a function of the round.
-Graphs = nx.Graph | Sequence[nx.Graph] | Callable[[int], nx.Graph]
+Graphs: TypeAlias = nx.Graph | Sequence[nx.Graph] | Callable[[int], nx.Graph]
 
 _DRAWS = 100
 

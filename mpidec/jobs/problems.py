@@ -1,19 +1,19 @@
 """The built-in convex problems: minimise (1/m) sum of losses + (l2/2) |x|^2 + l1 |x|_1 over m rows in all."""
 
 import dataclasses
-from dataclasses import dataclass
 from collections.abc import Sequence
-from typing import ClassVar, TypedDict
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from mpidec.exchange.placement import Placement
 from mpidec.data.table import Shard
+from mpidec.exchange.placement import Placement
 from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersModel
 from mpidec.jobs.setting import Problem, Setting
 from mpidec.jobs.shards import Shards, load_shards, show_label
 from mpidec.objectives import LeastSquares, Logistic, Softmax
-from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.linear import LinearModel, ModelOptions
 from mpidec.objectives.regularizers import Penalty, Regularizer
 from mpidec.record.meter import Metrics
 from mpidec.runner.layout import require_room
@@ -25,13 +25,6 @@ from mpidec.transport.base import Transport
 
 #: Columns whose curvatures differ by more than this get a note.
 _HARMLESS_SPREAD = 1e6
-
-
-class _Options(TypedDict):
-    l2: float
-    batch: int | None
-    intercept: bool
-    weight: float
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class LinearProblem:
         if self.intercept not in (True, False):
             raise InputError(f"intercept must be true or false, not {self.intercept!r}")
 
-    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
+    def model(self, shard: Shard, classes: Sequence[object], options: ModelOptions) -> LinearModel:
         raise NotImplementedError
 
     def task(self, setting: Setting) -> Task:
@@ -82,8 +75,10 @@ class LinearProblem:
             task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
         return task
 
-    def _models(self, shards: Shards, placement: Placement, l2: float = 0.0, batch: int | None = None) -> dict[int, LinearModel]:
-        options = _Options(l2=l2, batch=batch, intercept=self.intercept, weight=placement.agents / shards.rows)
+    def _models(
+        self, shards: Shards, placement: Placement, l2: float = 0.0, batch: int | None = None
+    ) -> dict[int, LinearModel]:
+        options = ModelOptions(l2=l2, batch=batch, intercept=self.intercept, weight=placement.agents / shards.rows)
         return {i: self.model(shard, shards.schema.classes or (), options) for i, shard in shards.local.items()}
 
     def _regularizer(self, given: Regularizer | None, free: int) -> Regularizer | None:
@@ -102,7 +97,9 @@ class LinearProblem:
             model = models.get(agent)  # a small test set leaves some agents without rows
             values = {"test_loss": model.value(x) if model else 0.0}
             if self.name != "least-squares":
-                values["test_accuracy"] = model.weight * model.correct(x) if isinstance(model, Logistic | Softmax) else 0.0
+                values["test_accuracy"] = (
+                    model.weight * model.correct(x) if isinstance(model, Logistic | Softmax) else 0.0
+                )
             return values
 
         return metrics
@@ -124,7 +121,7 @@ class LeastSquaresProblem(LinearProblem):
 
     name = "least-squares"
 
-    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
+    def model(self, shard: Shard, classes: Sequence[object], options: ModelOptions) -> LinearModel:
         return LeastSquares(shard.X, 2 * shard.y - 1 if classes else shard.y, **options)
 
 
@@ -133,7 +130,7 @@ class LogisticProblem(LinearProblem):
 
     name = "logistic"
 
-    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
+    def model(self, shard: Shard, classes: Sequence[object], options: ModelOptions) -> LinearModel:
         return Logistic(shard.X, shard.y, **options)
 
 
@@ -142,7 +139,7 @@ class SoftmaxProblem(LinearProblem):
 
     name = "softmax"
 
-    def model(self, shard: Shard, classes: Sequence[object], options: _Options) -> LinearModel:
+    def model(self, shard: Shard, classes: Sequence[object], options: ModelOptions) -> LinearModel:
         return Softmax(shard.X, shard.y, len(classes), **options)
 
 

@@ -48,7 +48,9 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
     return x
 
 
-def minimise(gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Regularizer | None) -> np.ndarray | None:
+def minimise(
+    gradient: Callable[[np.ndarray], np.ndarray], d: int, stepsize: float, regularizer: Regularizer | None
+) -> np.ndarray | None:
     """The minimiser to rounding error, or None."""
     x, ahead, streak = np.zeros(d), np.zeros(d), 0
     best, best_at = math.inf, 0

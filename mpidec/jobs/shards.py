@@ -4,13 +4,13 @@ Width, index base, column order and classes are settled from small summaries. No
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from mpidec.exchange.placement import Placement
 from mpidec.data import sources
 from mpidec.data.table import Shard, SparseRows, Table
+from mpidec.exchange.placement import Placement
 from mpidec.jobs.options import Job
 from mpidec.support import limits
 from mpidec.support.errors import InputError
@@ -50,7 +50,7 @@ class Schema:
     columns: Columns | None
     base: int = 0
     features: int = 0
-    classes: Any = None  # list[Label] | None, but a problem knows which from its task, and does not check
+    classes: list[Label] | None = None
 
 
 @dataclass

@@ -140,4 +140,6 @@ class Prox:
         return self._value(x) if self._value else 0.0
 
 
-REGULARIZERS: Catalogue[Regularizer] = Catalogue("regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative})
+REGULARIZERS: Catalogue[Regularizer] = Catalogue(
+    "regularizer", {"l1": L1, "elastic-net": ElasticNet, "box": Box, "non-negative": NonNegative}
+)

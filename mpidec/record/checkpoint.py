@@ -43,7 +43,9 @@ class Checkpointer:
             (tile, variable)
             for name, variable in self._variables
             if variable.owned
-            for tile in _tiles(name, range(variable.rows[0], variable.rows[0] + variable.owned), variable.columns, entries)
+            for tile in _tiles(
+                name, range(variable.rows[0], variable.rows[0] + variable.owned), variable.columns, entries
+            )
         ]
         ranks = net.transport.collect([{n: k.shape for n, k in self._variables}, [t for t, _ in self._sources]])
         self._shapes = dict(sorted((name, tuple(shape)) for shapes, _ in ranks for name, shape in shapes.items()))
@@ -106,7 +108,9 @@ class Checkpointer:
                     inside = np.flatnonzero((rows >= top) & (rows < bottom))
                     a, b = max(left, offset), min(right, variable.columns.stop)
                     if a < b:
-                        variable.array[inside, a - offset : b - offset] = values[rows[inside] - top, a - left : b - left]
+                        variable.array[inside, a - offset : b - offset] = values[
+                            rows[inside] - top, a - left : b - left
+                        ]
 
 
 def verify(group: h5py.Group) -> None:

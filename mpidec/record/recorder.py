@@ -12,7 +12,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from mpidec import __version__
 from mpidec.agents import Functions, State
 from mpidec.record.checkpoint import Checkpointer, Tile
 from mpidec.record.file import ResultFile, holds_work
@@ -22,6 +21,7 @@ from mpidec.record.result import Result, opened, write_contents
 from mpidec.record.saved import Saved, shared_result
 from mpidec.support.errors import InputError, WriteError
 from mpidec.support.threads import blas_threads
+from mpidec.support.version import __version__
 from mpidec.transport import library
 from mpidec.transport.base import Transport
 
@@ -52,7 +52,9 @@ class Recorder:
         transport = f.net.transport
         self.config, self._out = config, out
         self._earlier = saved.tables if saved and saved.progress else {}
-        self.replaces_a_file = transport.announce(bool(out and overwrite and not saved and transport.rank == 0 and holds_work(out)))
+        self.replaces_a_file = transport.announce(
+            bool(out and overwrite and not saved and transport.rank == 0 and holds_work(out))
+        )
         self.fingerprint: Mapping[str, object] | None = None
         self.ledger = Ledger(f, self._earlier)
         self._checkpointer: Checkpointer | None = None
@@ -166,7 +168,7 @@ class Recorder:
         write_contents(file, attributes, {"solution": x, **tables})
 
     def spare_the_older_file(self) -> None:
-        """For a run that is cancelled, fails or diverges: if it has yet to replace a file, it goes beside that instead."""
+        """For a run that ends badly: if it has yet to replace a file, it goes beside that instead."""
         if self._file and self.replaces_a_file and not self._file.claimed:
             self._file.move_aside(f"{str(self._out)!r} is kept, since the run ended before its first checkpoint")
 

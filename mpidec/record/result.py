@@ -53,9 +53,7 @@ class Result:
     write_error: str = ""
 
     @classmethod
-    def assemble(
-        cls, x: np.ndarray, attributes: Json, tables: Mapping[str, np.ndarray], path: Path | None
-    ) -> "Result":
+    def assemble(cls, x: np.ndarray, attributes: Json, tables: Mapping[str, np.ndarray], path: Path | None) -> "Result":
         result = cls(x, path=path, **{name: attributes[name] for name in ("status", "reason", *JSON_ATTRIBUTES)})
         for name, table in tables.items():
             group, _, member = name.partition("/")

@@ -46,7 +46,7 @@ class Saved:
                         progress = json.loads(file["checkpoint"].attrs["progress"])
                     x = tables["solution"]
                     shared = read_attributes(file), int(tables["history/round"][-1]), progress, len(x), x.dtype.str
-        attributes, k, progress, d, dtype = transport.announce(shared) or ()
+        attributes, k, progress, d, dtype = transport.announce(shared)
         solution = tables.pop("solution") if tables else np.empty(d, dtype)
         transport.broadcast(solution)
         return cls(path, attributes, k, progress, solution, tables, fingerprint)
@@ -56,9 +56,7 @@ class Saved:
         return shared_result(transport, self.solution, self.attributes, self.tables, self.path)
 
 
-def shared_result(
-    transport: Transport, x: np.ndarray, attributes: Json, tables: Tables, path: Path | None
-) -> Result:
+def shared_result(transport: Transport, x: np.ndarray, attributes: Json, tables: Tables, path: Path | None) -> Result:
     if transport.size > 1:
         tables = {name: table for name, table in tables.items() if name not in DIAGNOSTICS}
         shapes = {name: (table.dtype.str, table.shape, table.nbytes) for name, table in tables.items()}
@@ -73,5 +71,3 @@ def shared_result(
             for (name, (dtype, shape, _)), part in zip(shapes.items(), parts, strict=False)
         }
     return Result.assemble(x, attributes, tables, path)
-
-

@@ -125,7 +125,9 @@ def solve(
     task = Task(local, x0, algorithm, choice, agents, regularizer, seed, reference, metrics, check)
     with connect(comm, timeout, bandwidth) as transport:
         with transport.agreed():
-            settings = Settings.of(rounds, tol, out, force, resume, checkpoint_every, time_limit, record_every, progress)
+            settings = Settings.of(
+                rounds, tol, out, force, resume, checkpoint_every, time_limit, record_every, progress
+            )
         result = drive(transport, lambda: task, settings)
     if result.status == "diverged" and transport.rank == 0:
         warnings.warn(f"the run diverged: {result.reason}", RuntimeWarning, stacklevel=2)

@@ -87,7 +87,9 @@ class Judge:
         growing = comparable and growth > overall and reading.gradient > lately * gradient_then
         if reading.objective < start:
             unbounded = growing and reading.size > overall**2 * max(early_size, 1)
-            return f"x grew to {reading.size:.1e} as the objective fell, as if it had no minimum," if unbounded else None
+            return (
+                f"x grew to {reading.size:.1e} as the objective fell, as if it had no minimum," if unbounded else None
+            )
         if growing:
             return f"the gradients grew {growth:.1e} times"
         thrown = reading.size > 2 * self.first_size and (0.1 if start else 10) < growth <= overall

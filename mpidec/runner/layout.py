@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpidec.algorithms import ALGORITHMS, Algorithm, Traits
+from mpidec.algorithms.protocol import kind_of
 from mpidec.exchange.placement import Placement
 from mpidec.graphs import GraphSequence, Mixing, resolve
 from mpidec.graphs.resolve import GraphLike, WeightsLike
@@ -83,7 +84,7 @@ def _shared_graphs(transport: Transport, choice: GraphChoice, agents: int, fit: 
         mixing and [mixing.gap, mixing.spread, mixing.chosen],
         graphs.link_failure,
     ]
-    listed, spectrum, link_failure = transport.announce(sent) or ()
+    listed, spectrum, link_failure = transport.announce(sent)
     snapshots = []
     for fields in listed:
         weights = None if fields["weights"] is None else np.array(fields["weights"], float)
@@ -96,14 +97,12 @@ def _shared_graphs(transport: Transport, choice: GraphChoice, agents: int, fit: 
 
 def _require_suitable(algorithm: Algorithm, graphs: GraphSequence) -> None:
     """Refuse a method that is not known to work on these graphs, and name one that is."""
-    needed = "fixed" if graphs.symmetric else "balanced" if graphs.balanced else "any"
-    kinds = ("fixed", "balanced", "any")
-    if kinds.index(Traits.of(algorithm).graphs) >= kinds.index(needed):
+    if Traits.of(algorithm).suits(graphs):
         return
     why = "" if graphs.balanced else " whose weights are not doubly stochastic"
     instead = "gradient-tracking, push-pull or dgd" if graphs.balanced else "push-pull or push-sum"
     if ALGORITHMS.name_of(algorithm) not in ALGORITHMS:
-        instead += f". If your method does work there, give it the attribute graphs = {needed!r}"
+        instead += f". If your method does work there, give it the attribute graphs = {kind_of(graphs)!r}"
     raise InputError(f"{type(algorithm).__name__} is not known to work on a {graphs.kind} graph{why}: use {instead}")
 
 

@@ -14,11 +14,11 @@ from mpidec.algorithms.protocol import SolutionInPieces
 from mpidec.record.layout import Json
 from mpidec.record.meter import Meter, Reading
 from mpidec.record.recorder import Row
-from mpidec.record.saved import Saved
 from mpidec.record.result import Result
-from mpidec.runner.nearness import Distance, measure_distance
+from mpidec.record.saved import Saved
 from mpidec.runner.fingerprint import Fingerprint
 from mpidec.runner.judge import Judge
+from mpidec.runner.nearness import Distance, measure_distance
 from mpidec.runner.run import Run
 from mpidec.runner.settings import Progress, Settings
 from mpidec.runner.stopping import Stopping, Verdict, nonfinite_verdict
@@ -156,7 +156,7 @@ class Loop:
         last, self._reading = k == self._settings.rounds, None
         self._recorded = last or k == self._next_record
         if self._recorded:
-            central = last or self._meter.affords_mean(self._last_record, k)
+            central = self._meter.affords_mean(self._last_record, k)
             self._reading = self._meter.read(central=central) if k else self._first
             self._recorder.add(k, self._row(self._reading))
             self._last_record = k
@@ -176,7 +176,9 @@ class Loop:
 
     def _solution(self) -> np.ndarray:
         algorithm, state = self._run.algorithm, self._run.state
-        return self._meter.solution((lambda: algorithm.solution(state)) if isinstance(algorithm, SolutionInPieces) else None)
+        return self._meter.solution(
+            (lambda: algorithm.solution(state)) if isinstance(algorithm, SolutionInPieces) else None
+        )
 
     def _distance(self, x: np.ndarray, rounds: int) -> Distance:
         largest_size = self._stopping.judge.size_scale if self._root else 0.0

@@ -68,7 +68,7 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
 
     newton = _Newton(near, accuracy, mu, largest_size)
     found = lead(net, lambda mean: newton.distance(mean, _LEAST_NEWTON_ITERATIONS + rounds), near.product, float)
-    return Distance(*net.transport.announce(found) or ())
+    return Distance(*net.transport.announce(found))
 
 
 class _Newton:
@@ -107,9 +107,11 @@ class _Newton:
                     if deeper.curvature <= 0 or norm(deeper.solution) > max(found.allowed, found.estimate):
                         return found._replace(estimate=_length(deeper)) if self._is_real(deeper) else found
                 return found
-            if self._mu and iterate.residual <= 1e-2 * self._mu * norm(iterate.solution):
-                if (bounded := self._judged(iterate.solution, (iterate.residual + self._floor) / self._mu, unit)).near:
-                    return bounded
+            if (
+                self._mu
+                and (bounded := self._judged(iterate.solution, (iterate.residual + self._floor) / self._mu, 0)).near
+            ):
+                return bounded
         on_a_plateau = norm(model.residual) <= self._floor <= 1e-6 * self._accuracy
         return Distance(0.0 if on_a_plateau else math.inf, self._accuracy * norm(x))
 
@@ -123,7 +125,7 @@ class _Newton:
     def _judged(self, step: np.ndarray, doubt: float, unit: float) -> Distance:
         """A solution that cannot be told from zero has no size of its own, and counts as one ``unit``."""
         length, size = norm(step), typical_norm(self._near.x + step, self._near.intercepts)
-        return Distance(length + doubt, self._accuracy * (size if size > 1e-2 * length + doubt else unit))
+        return Distance(length + doubt, self._accuracy * (size if size > 1e-6 * length + doubt else unit))
 
 
 def _length(iterate: Iterate) -> float:

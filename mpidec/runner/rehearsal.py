@@ -88,7 +88,7 @@ class _SilentTransport(Transport):
 
     def start(self, sends: Messages, receives: Messages) -> list[Request]:
         for _, buffer in receives:
-            np.frombuffer(buffer, np.uint8).fill(0)
+            buffer[:] = bytes(len(buffer))
         return []
 
     def wait(self, requests: list[Request], sizes: list[int] | None = None, flush: bool = False) -> None:

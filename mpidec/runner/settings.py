@@ -71,7 +71,9 @@ class Settings:
             force=bool(force),
             resume=bool(resume),
             checkpoints=out is not None and not off,
-            checkpoint_every=None if off or checkpoint_every is None else units.duration(checkpoint_every, "checkpoint_every"),
+            checkpoint_every=None
+            if off or checkpoint_every is None
+            else units.duration(checkpoint_every, "checkpoint_every"),
             time_limit=math.inf if time_limit is None else units.duration(time_limit, "time_limit"),
             record_every=record_every,
             progress=progress,

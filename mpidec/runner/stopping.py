@@ -8,8 +8,8 @@ import numpy as np
 from mpidec.graphs.plan import MASTER
 from mpidec.record import sketch
 from mpidec.record.meter import Reading
-from mpidec.runner.nearness import Distance, typical_norm
 from mpidec.runner.judge import Judge
+from mpidec.runner.nearness import Distance, typical_norm
 from mpidec.runner.run import Run
 from mpidec.runner.settings import Settings
 
@@ -43,7 +43,10 @@ class Stopping:
         self._stepsize = run.traits.stepsize or 0.0
         #: The distance from the reference that counts as an error of 1, where a target is to be met.
         self._yardstick = judge.first_distance
-        if run.reference is not None and (size := typical_norm(run.reference, intercepts)) > 1e-9 * judge.first_distance:
+        if (
+            run.reference is not None
+            and (size := typical_norm(run.reference, intercepts)) > 1e-9 * judge.first_distance
+        ):
             self._yardstick = min(judge.first_distance, _LENIENCE * size)
         #: Noise, a bias or a schedule would hold x still for reasons other than rounding.
         self._can_stall = bool(self.tol and run.config["exact"] and not run.config["schedule"])

@@ -10,8 +10,8 @@ from scipy.optimize import brentq
 
 from mpidec.algorithms import ALGORITHMS, DIANA, DORE, DSGD, QSGD, Algorithm
 from mpidec.codecs.base import Unbiased, compressor_of, shrinkage
-from mpidec.objectives.linear import LinearModel
 from mpidec.jobs.reference import minimise
+from mpidec.objectives.linear import LinearModel
 from mpidec.sme.equations import as_matrix, square_root
 from mpidec.support import keys
 from mpidec.support.errors import InputError, require_integer, require_number
@@ -54,16 +54,21 @@ class NoiseModel:
     """
 
     def __init__(
-        self, hessian: ArrayLike, covariances: Sequence[ArrayLike], gradients: ArrayLike = 0.0, minimiser: ArrayLike = 0.0, rows: ArrayLike = math.inf
+        self,
+        hessian: ArrayLike,
+        covariances: Sequence[ArrayLike],
+        gradients: ArrayLike = 0.0,
+        minimiser: ArrayLike = 0.0,
+        rows: ArrayLike = math.inf,
     ) -> None:
         d, n = len(np.atleast_1d(hessian)), len(covariances)
         self._curvature, self._basis = np.linalg.eigh(as_matrix("hessian", hessian, d))
         if self._curvature[0] <= 0:
             raise InputError("the Hessian must be positive definite: without curvature there is no floor")
         self.L = float(self._curvature[-1])
-        self.minimiser = np.zeros(d) + minimiser
+        self.minimiser = np.add(np.zeros(d), minimiser)
         self._roots = [square_root(as_matrix("a covariance", covariance, d)) for covariance in covariances]
-        self._gradients, self._rows = np.zeros((n, d)) + gradients, np.zeros(n) + rows
+        self._gradients, self._rows = np.add(np.zeros((n, d)), gradients), np.add(np.zeros(n), rows)
 
     @classmethod
     def of(cls, objectives: Sequence[LinearModel]) -> "NoiseModel":
@@ -160,7 +165,9 @@ class NoiseModel:
         """
         require_number("accuracy", accuracy, above=True)
         found = [
-            self._plan(self._resolved(a), batch, accuracy, np.subtract(x0, self.minimiser)) for a in algorithms for batch in batches
+            self._plan(self._resolved(a), batch, accuracy, np.subtract(x0, self.minimiser))
+            for a in algorithms
+            for batch in batches
         ]
         return sorted(found, key=lambda plan: plan.bytes)
 

@@ -36,7 +36,7 @@ class Draws:
         self._round, self.last = -1, -1
 
     def next(self, k: int, again: bool = False) -> int:
-        """What ``in_round`` takes in place of ``k``. A round's first draw is ``k``; a later one may be made ``again``."""
+        """What ``in_round`` takes in place of ``k``, which is a round's first draw. ``again`` repeats the last."""
         if k != self._round:
             self._round, self.last = k, k
         elif not again:

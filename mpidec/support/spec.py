@@ -20,7 +20,15 @@ Value = bool | int | float | str | None
 Part = TypeVar("Part", covariant=True)
 Given = TypeVar("Given")
 
-_WORDS: dict[str, Value] = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": None}
+_WORDS: dict[str, Value] = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "none": None,
+}
 
 
 def parse(text: str) -> tuple[str, dict[str, Value]]:

@@ -110,7 +110,9 @@ class _Statistics:
     def __init__(self, model: torch.nn.Module, net: Network) -> None:
         self._is_source = net.transport.rank == 0
         owned = (dict(module.named_buffers(recurse=False)) for module in model.modules())
-        self._buffers: Sequence[torch.Tensor] = [b for named in owned if "running_mean" in named for b in named.values()]
+        self._buffers: Sequence[torch.Tensor] = [
+            b for named in owned if "running_mean" in named for b in named.values()
+        ]
         starts = np.cumsum([0, *(-(-buffer.nbytes // 8) * 8 for buffer in self._buffers)]).tolist()
         if self._buffers:
             self._row = np.zeros((1, starts[-1] // net.dtype.itemsize), net.dtype)

@@ -27,7 +27,9 @@ def assign(model: torch.nn.Module, x: np.ndarray) -> None:
 class Replica:
     """A rank's one copy of the model, which its agents take turns with. ``x`` and ``g`` are its flat vectors."""
 
-    def __init__(self, build: Callable[[], object], shape: tuple[int, ...], classes: int, dtype: str, seed: int) -> None:
+    def __init__(
+        self, build: Callable[[], object], shape: tuple[int, ...], classes: int, dtype: str, seed: int
+    ) -> None:
         self.dtype = {"float32": torch.float32, "float64": torch.float64}[dtype]
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)

@@ -347,13 +347,17 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         if error is not None and not is_shared(error) and self.size > 1:
             self._resources.__exit__(kind, error, trace)  # ends the job
         self.close("round-limit" if kind is None else "failed")
 
 
-def _description(model: torch.nn.Module, inner: torch.optim.Optimizer, defaults: Mapping[str, object]) -> dict[str, object]:
+def _description(
+    model: torch.nn.Module, inner: torch.optim.Optimizer, defaults: Mapping[str, object]
+) -> dict[str, object]:
     return {
         "problem": f"the PyTorch model {type(model).__name__}",
         "optimizer": unparse(type(inner).__name__, defaults),

@@ -26,7 +26,7 @@ class LocalStep:
 
 
 class ParameterSync:
-    """Runs the method on the parameters with a stepsize of 1, so the optimizer's own step takes the place of alpha g."""
+    """Runs the method on the parameters with a stepsize of 1, so the optimizer's step stands for alpha g."""
 
     def __init__(self, method: Algorithm, net: Network, local_step: LocalStep, model: torch.nn.Module) -> None:
         self._method, self._direction, self._parameters = method, local_step.direction, flat.trainable(model)

@@ -4,12 +4,14 @@ import io
 import os
 import tracemalloc
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import mpidec as md
+from mpidec.algorithms.master_worker.base import MasterWorker
 from mpidec.torch import DistributedOptimizer, flat
 
 pytestmark = pytest.mark.mpi
@@ -135,11 +137,12 @@ def test_rank_zeros_state_loads_everywhere(world):
         assert not any(memory.any() for memory in optimizer.state_dict()["mpidec"]["memories"].values())
 
 
-@pytest.mark.parametrize("name", ["dgd", "extra", "nids", "lead"])
+@pytest.mark.parametrize("name", ["dgd", "extra", "nids", "lead", "push-sum", "push-pull"])
 def test_on_a_graph_it_follows_solve(world, name):
     centre = torch.arange(300.0, dtype=torch.float64) * world.rank
     model = nn.ParameterList([torch.zeros(300, dtype=torch.float64)])
-    with DistributedOptimizer(model, torch.optim.SGD, name, graph=md.graphs.path(world.size), lr=0.3) as optimizer:
+    graph = nx.DiGraph([(0, 1), (1, 2), (2, 0), (0, 2)]) if "push" in name else md.graphs.path(world.size)
+    with DistributedOptimizer(model, torch.optim.SGD, name, graph=graph, lr=0.3) as optimizer:
         for _ in range(12):
             optimizer.zero_grad()
             ((model[0] - centre).square().sum() / 2).backward()
@@ -148,10 +151,41 @@ def test_on_a_graph_it_follows_solve(world, name):
         optimizer.average_model()
     f = md.Smooth(np.sum, lambda x: x - centre.numpy())
     expected = md.solve(
-        lambda i: f, np.zeros(300), f"{name}:stepsize=0.3", graph="path", rounds=12, reference=np.ones(300)
+        lambda i: f, np.zeros(300), f"{name}:stepsize=0.3", graph=graph, rounds=12, reference=np.ones(300)
     )
     np.testing.assert_allclose(model[0].detach(), expected.x, atol=1e-9)
     assert np.sqrt(np.mean((rows - 1) ** 2)) == pytest.approx(expected.history["error"][-1])
+
+
+class Decaying(MasterWorker):
+    """Adds weight decay on the master, which needs the real x."""
+
+    def serve(self, p, f, gamma):
+        p.reply = p.x - gamma * (p.mean + 0.5 * p.x)
+        p.down.start(p.reply)
+
+
+@pytest.mark.parametrize("master", ["dedicated", "sharded"])
+def test_a_users_method_sees_the_real_model(world, master):
+    def run(method, **options):
+        model = nn.Sequential(Model(0).first, nn.Linear(400, 400).double())
+        with DistributedOptimizer(model, torch.optim.SGD, method, lr=0.1, **options) as optimizer:
+            for _ in range(3):
+                optimizer.zero_grad()
+                model(torch.full((6,), 1.0 + world.rank, dtype=torch.float64)).square().mean().backward()
+                optimizer.step()
+        return weights(model)
+
+    np.testing.assert_allclose(run(Decaying(master=master)), run("dsgd", weight_decay=0.5), atol=1e-14)
+
+
+def test_a_users_method_with_a_round_of_its_own_is_refused():
+    class Own(MasterWorker):
+        def step(self, s, f, k):
+            super().step(s, f, k)
+
+    with pytest.raises(md.InputError, match="does its own round"):
+        DistributedOptimizer(nn.Linear(2, 2), torch.optim.SGD, Own(), lr=0.1)
 
 
 def test_views_overlap_and_memory(world):

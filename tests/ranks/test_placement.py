@@ -1,7 +1,10 @@
+import runpy
+
 import families
+import networkx as nx
 import numpy as np
 import pytest
-from support import Nesterov, Quadratics, assert_same_run, centres
+from support import ROOT, Nesterov, Quadratics, assert_same_run, centres
 
 import mpidec as md
 from mpidec.algorithms import ALGORITHMS
@@ -83,6 +86,40 @@ def test_placement_changes_no_verdict(make, name, dtype, world, alone):
     together, apart = (case.solve(name, dtype, True, rounds=500, comm=comm) for comm in (alone, world))
     assert_same_run(together, apart, traffic=False)
     assert together.reason == apart.reason
+
+
+CHANGING = [
+    ("push-pull", {"graph": "directed-random"}),
+    ("push-pull", {"graph": "directed-random", "link_failure": 0.3}),
+    ("push-sum", {"graph": "one-peer"}),
+    ("gradient-tracking", {"graph": "matching"}),
+    ("gradient-tracking", {"graph": [nx.Graph([(i, i + 1)]) for i in range(6)]}),
+    ("dgd", {"graph": lambda k: nx.relabel_nodes(nx.star_graph(6), lambda i: (i + k) % 7)}),
+]
+
+
+@pytest.mark.parametrize(("name", "graph"), CHANGING)
+def test_directed_and_changing_graphs_run_and_resume_alike_on_any_ranks(name, graph, world, alone):
+    def run(rounds, **options):
+        return md.solve(
+            lambda i: PROBLEM.local(i, batch=3), PROBLEM.x0, name, agents=7, rounds=rounds, **graph, **options
+        )
+
+    unbroken = run(25)
+    assert_same_run(unbroken, run(25, comm=alone), traffic=False)
+    run(11, out="run.h5")
+    assert_same_run(run(25, out="run.h5", resume=True), unbroken)
+
+
+def test_a_graph_function_that_differs_between_ranks_is_refused(world):
+    with pytest.raises(md.InputError, match="same graph"):
+        md.solve(centres(2), np.zeros(2), "dgd", graph=lambda k: md.graphs.random(12, seed=k + world.rank))
+
+
+def test_the_manuals_marina_gives_the_same_bits_on_any_ranks(alone):
+    method = runpy.run_path(ROOT / "examples" / "marina.py")["MARINA"](1e-3, p=0.3)
+    runs = [md.solve(PROBLEM.local, PROBLEM.x0, method, agents=7, rounds=20, comm=comm) for comm in (None, alone)]
+    assert_same_run(*runs, traffic=False)
 
 
 def test_a_message_that_grows_from_nothing_to_its_worst_case():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import centres
+from support import UNDIRECTED, centres
 
 import mpidec as md
 from mpidec.graphs import GRAPHS
@@ -15,7 +15,7 @@ def metropolis(graph):
     return W + np.diag(1 - W.sum(axis=1))
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPHS.parts if name != "hypercube"])
+@pytest.mark.parametrize("name", [name for name in UNDIRECTED if name != "hypercube"])
 def test_large_messages_go_to_neighbours_and_each_iterate_is_mixed_by_w(world, name):
     n, d, alpha, built, iterates = world.size, 40_000, 0.5, [], []
 

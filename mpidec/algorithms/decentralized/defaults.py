@@ -24,7 +24,7 @@ def surveyed(net: Network, stochastic: Stochastic) -> Survey:
     """Rank 0 tries the graphs out, so all ranks have the same numbers."""
     with net.transport.agreed():
         found = survey(net.graphs, stochastic) if net.transport.rank == 0 else None
-    return Survey(*net.transport.announce(found) or ())
+    return Survey(*net.transport.announce(found))
 
 
 def dgd_stepsize(f: Functions, net: Network) -> float:

@@ -12,6 +12,7 @@ from mpidec.algorithms.decentralized.defaults import assumed_mu, surveyed
 from mpidec.algorithms.protocol import Algorithm
 from mpidec.exchange.placement import Placement
 from mpidec.graphs import GraphSequence
+from mpidec.graphs.survey import Survey
 from mpidec.objectives import Smooth
 from mpidec.transport.base import Transport
 
@@ -23,20 +24,28 @@ _LEAST_ROUNDS, _AGENT_ROUNDS = 200, 500_000
 
 
 def stepsize_by_trial(unit_method: Algorithm, f: Functions, net: Network) -> float:
-    """The step with the best worst-case rate, among those that could be doubled. ``unit_method`` has stepsize 1."""
+    """The step with the best worst-case rate, among those well short of instability.
+
+    ``unit_method`` is the method with a stepsize of 1. Rank 0 makes the trial.
+    """
     L, found = f.constants.L, surveyed(net, "rows")
     stiffest, softest = f.constants.each_L / L, assumed_mu(f) / L
-    rounds = max(min(3 * found.rounds, _AGENT_ROUNDS // net.agents), _LEAST_ROUNDS)
-    step = 0.0
     with net.transport.agreed():
-        if net.transport.rank == 0:
-            rates = _worst_rates(unit_method, net.graphs, stiffest, softest, rounds)
-            # Too short a trial cannot show a slow instability. This limit is half of a directed ring's.
-            limit = 1.0 if found.agreed and rounds >= found.rounds else 0.7 * found.gap**1.5
-            shortest_unstable = np.flatnonzero(~(rates > 0) & (limit * 1e-3 < _STEPS)).max(initial=-1)
-            safe = (np.arange(len(_STEPS)) > shortest_unstable + 2) & (limit >= _STEPS)
-            step = _STEPS[safe][rates[safe].argmax()] if safe.any() else min(limit, _STEPS[-1])
-    return net.transport.announce(float(step)) / L
+        step = _best_step(unit_method, net.graphs, found, stiffest, softest) if net.transport.rank == 0 else None
+    return net.transport.announce(step) / L
+
+
+def _best_step(method: Algorithm, graphs: GraphSequence, found: Survey, stiffest: np.ndarray, softest: float) -> float:
+    rounds = max(min(3 * found.rounds, _AGENT_ROUNDS // graphs.agents), _LEAST_ROUNDS)
+    rates = _worst_rates(method, graphs, stiffest, softest, rounds)
+    # Too short a trial cannot show a slow instability. On a directed graph the limit is half of a directed ring's.
+    is_long_enough = found.agreed and rounds >= found.rounds
+    limit = 1.0 if is_long_enough else 0.7 * found.gap**1.5 if graphs.directed else found.gap
+    # Very short steps make too little progress to measure, which is not instability.
+    shortest_unstable = _STEPS[(rates <= 0) & (1e-3 * limit < _STEPS)].min(initial=2 * _STEPS[0])
+    margin = 1.9 if graphs.period else 2.7  # the rounds to come of a random graph may be worse than those tried
+    safe = np.flatnonzero(min(limit, shortest_unstable / margin) >= _STEPS)
+    return float(_STEPS[safe[rates[safe].argmax()]]) if len(safe) else min(limit, _STEPS[-1])
 
 
 def _worst_rates(

@@ -99,7 +99,9 @@ class DORE(MasterWorker):
             eta=lambda: 0.0,
             momentum=lambda: defaults.dore_momentum(f, net, codec, width),
         )
-        return method._defaults(stepsize=lambda: defaults.dore_step(f, net, codec, width, method.momentum) / method.beta)
+        return method._defaults(
+            stepsize=lambda: defaults.dore_step(f, net, codec, width, method.momentum) / method.beta
+        )
 
     def master_arrays(self, net: Network, columns: slice) -> dict[str, np.ndarray]:
         """Only the arrays that these parameters need. Without e, nothing reads q once it is compressed."""
