@@ -11,10 +11,11 @@ import numpy as np
 
 import mpidec as md
 from benchmarks.common import Noise, best_of, noise_run, on_ranks, report, run
-from mpidec.agents import Network, Placement
+from mpidec.agents import Network
 from mpidec.algorithms import ALGORITHMS
 from mpidec.cluster.launcher import MPIDEC
 from mpidec.codecs import CODECS
+from mpidec.exchange.placement import Placement
 from mpidec.record.checkpoint import Checkpointer
 from mpidec.support.limits import host_memory
 from mpidec.transport.session import connect
@@ -48,7 +49,7 @@ def huge_message(path, d=540_000_000):
     """One exchange of 2.16 GB vectors and a checkpoint of both. A whole run at this size needs more memory."""
     with connect() as transport:
         x0 = np.broadcast_to(np.float32(transport.rank), d)
-        net = Network(transport, Placement(2, 2), x0, md.graphs.mixing("ring", agents=2))
+        net = Network(transport, Placement(2, 2), x0, md.graphs.resolve("ring", agents=2))
         s = md.State(x=net.x0(), m=net.scratch(), gossip=net.gossip())
         s.gossip.start(s.x)
         s.gossip.finish(s.m)

@@ -28,7 +28,7 @@ def cut(width: int, block: int | None, parts: int = 1, length: int = FRAME) -> l
 class Exchange:
     """Carries one piece, ``columns``, of each sender's row. Edges within a rank pass through the codec too.
 
-    A use is ``expect``, ``send``, ``wait`` and then ``read``; or ``swap`` in place of the first two.
+    A use is ``expect``, ``send``, ``wait`` and then ``read``.
 
     Parameters
     ----------
@@ -103,28 +103,29 @@ class Exchange:
             self._follow(self._routing.at(self._wire.round))
         self._requests = self._start((), self._receives)
 
-    def send(self, v: np.ndarray) -> None:
-        """Start sending each sender's row. ``v`` becomes Q(v), and must not change until it has left."""
-        if self.plain:
-            self._start(self._plain_sends(v), ())
-        else:
-            self._send_coded(v)
+    def send(self, v: np.ndarray, expecting: bool = False) -> None:
+        """Start sending each sender's row. ``v`` becomes Q(v), and must not change until it has left.
 
-    def swap(self, v: np.ndarray) -> None:
-        """``expect`` and ``send`` in one call to the transport, for an uncompressed exchange."""
-        if self._changing:
+        An uncompressed exchange can be ``expecting`` in the same call, which matters for short rows.
+        """
+        if not self.plain:
+            return self._send_coded(v)
+        if expecting and self._changing:
             self._follow(self._routing.at(self._wire.round))
-        self._requests = self._start(self._plain_sends(v), self._receives)
-
-    def _plain_sends(self, v: np.ndarray) -> list[tuple[Lane, Buffer]]:
         if v is not self._bound:
-            self._require_fit(v)
-            self._bound, buffer = v, self._transport.buffer
-            self._sends = [(lane, buffer(row)) for row, lanes in zip(v, self._lanes_of, strict=True) for lane in lanes]
+            self._bind(v)
         route = self.route
         route.messages += 1
         route.plain += self._width
-        return self._sends
+        if expecting:
+            self._requests = self._start(self._sends, self._receives)
+        else:
+            self._start(self._sends, ())
+
+    def _bind(self, v: np.ndarray) -> None:
+        self._require_fit(v)
+        self._bound, buffer = v, self._transport.buffer
+        self._sends = [(lane, buffer(row)) for row, lanes in zip(v, self._lanes_of, strict=True) for lane in lanes]
 
     def _send_coded(self, v: np.ndarray) -> None:
         self._require_fit(v)

@@ -11,7 +11,7 @@ from mpidec.graphs.plan import Plan
 from mpidec.kernels import Coefficient
 from mpidec.kernels.mixing import mix
 
-#: ``(out, base, c)`` stands for ``out = base + c D(v)``. ``base`` may be ``out``, and ``out`` must not be ``v``.
+#: ``(out, base, c)`` stands for ``out = base + c D(v)``. ``base`` may be ``out`` or None; ``out`` must not be ``v``.
 Update = tuple[np.ndarray | None, np.ndarray | None, Coefficient]
 _NO_UPDATE: Update = (None, None, 0.0)
 
@@ -23,7 +23,7 @@ class Gossip:
     """Sends each agent's row along this round's edges, and gives D(v) = (I - W) v.
 
     ``start`` sends. Then ``finish`` or ``update`` waits and applies D to what was sent. A method that keeps
-    copies of its neighbours' variables calls ``wait``, and applies D to those with ``update_from``.
+    copies of its neighbours' variables calls ``wait``, and then ``update`` with D ``of`` those copies.
 
     Parameters
     ----------
@@ -54,7 +54,7 @@ class Gossip:
         """Start sending each agent's row. ``v`` becomes Q(v), and must not change until the wait is over."""
         self._sent = v
         if self._whole:
-            self._last.swap(v)
+            self._last.send(v, True)
             return
         for _, exchange in self._pieces:
             exchange.expect()
@@ -72,27 +72,23 @@ class Gossip:
 
     def finish(self, out: np.ndarray) -> np.ndarray:
         """Wait, and write D(v) into ``out``, which must not be ``v``. Returns ``out``."""
-        self.update(_NO_UPDATE, _NO_UPDATE, out)
+        self.update((out, None, 1.0))
         return out
 
-    def update(self, first: Update, second: Update = _NO_UPDATE, out: np.ndarray | None = None) -> None:
-        """Wait, and make the updates in the pass that forms D(v)."""
-        if self._whole:
-            self._last.wait(True)
+    def update(self, first: Update, second: Update = _NO_UPDATE, of: np.ndarray | None = None) -> None:
+        """Wait, and make the updates in the pass that forms D(v).
+
+        With ``of``, an array that has rows for the neighbours too, D is of that, and there is no wait.
+        """
+        exchange, v, heard = self._last, self._sent, self._heard
+        if of is not None:
+            v, heard = of[: len(self._agents)], of[len(self._agents) :]
+        elif self._whole:
+            exchange.wait(True)
         else:
             self.wait()
-        self._mix(self._sent, self._heard, first, second, out)
-
-    def update_from(self, v: np.ndarray, first: Update, second: Update = _NO_UPDATE) -> None:
-        """Make the updates with D of an array that has rows for the neighbours too. Nothing is sent."""
-        own = len(self._agents)
-        self._mix(v[:own], v[own:], first, second, None)
-
-    def _mix(self, v: np.ndarray, heard: np.ndarray, first: Update, second: Update, out: np.ndarray | None) -> None:
-        (graph, numbers), (y, y_base, b), (z, z_base, c) = self._last.route.neighbours, first, second
-        # A base that is its own output is left out, or the compiler would not vectorise for fear of overlap.
-        bad = mix(
-            graph, numbers, v, heard, out, y, None if y_base is y else y_base, b, z, None if z_base is z else z_base, c
-        )
-        if bad >= 0:
+        graph, numbers = exchange.route.neighbours
+        y, y_base, b = first
+        z, z_base, c = second
+        if (bad := mix(graph, numbers, v, heard, y, y_base, b, z, z_base, c)) >= 0:
             self._wire.note_nonfinite(self._agents[bad])

@@ -24,9 +24,9 @@ def pack_neighbours(
     return np.concatenate([starts + len(starts), rows]).astype(np.int64), numbers.astype(dtype)
 
 
-@lean_kernel
-def _require_apart(out: np.ndarray, v: np.ndarray) -> None:
-    if out.shape != v.shape or out.ctypes.data == v.ctypes.data:
+@inlined
+def _require_fit(out: np.ndarray, base: np.ndarray | None, v: np.ndarray) -> None:
+    if out.shape != v.shape or (base is not None and base.shape != v.shape) or out.ctypes.data == v.ctypes.data:
         raise ValueError("D(v) needs an array of its own, with a row for each local agent")
 
 
@@ -34,6 +34,9 @@ def _require_apart(out: np.ndarray, v: np.ndarray) -> None:
 def _add(out: np.ndarray, base: np.ndarray | None, c: Coefficient, m: np.ndarray, i: int, start: int) -> None:
     row, factor = out[i, start : start + len(m)], m.dtype.type(of_row(c, i))
     if base is None:
+        for j in range(len(m)):
+            row[j] = factor * m[j]
+    elif base.ctypes.data == out.ctypes.data:  # the loop below would not be vectorised for arrays that overlap
         for j in range(len(m)):
             row[j] += factor * m[j]
     else:
@@ -48,7 +51,6 @@ def mix(
     numbers: np.ndarray,
     v: np.ndarray,
     heard: np.ndarray,
-    out: np.ndarray | None,
     y: np.ndarray | None,
     y_base: np.ndarray | None,
     b: Coefficient,
@@ -56,17 +58,15 @@ def mix(
     z_base: np.ndarray | None,
     c: Coefficient,
 ) -> int:
-    """``out = D(v)``, ``y = y_base + b D(v)`` and ``z = z_base + c D(v)``; a missing base is the array itself.
+    """``y = y_base + b D(v)`` and ``z = z_base + c D(v)``. Any of those four arrays may be None.
 
     Rows past those of ``v`` are in ``heard``. Returns the first row of ``v`` that is not finite, or -1.
     """
     (own, d), first_bad = v.shape, -1
-    if out is not None:
-        _require_apart(out, v)
     if y is not None:
-        _require_apart(y, v)
+        _require_fit(y, y_base, v)
     if z is not None:
-        _require_apart(z, v)
+        _require_fit(z, z_base, v)
     for i in range(own):
         excess, bad = numbers[i], False
         for start in range(0, d, _STRETCH):
@@ -80,10 +80,6 @@ def mix(
                 w = numbers[p]
                 for j in range(len(m)):
                     m[j] += w * (mine[j] - other[j])
-            if out is not None:
-                row = out[i, start:stop]
-                for j in range(len(m)):
-                    row[j] = m[j]
             if y is not None:
                 _add(y, y_base, b, m, i, start)
             if z is not None:

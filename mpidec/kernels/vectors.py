@@ -53,6 +53,12 @@ def _combine(
             out[i, j] = total
 
 
+@lean_kernel
+def _combine_two(out: np.ndarray, a: Coefficient, x: np.ndarray | None, b: Coefficient, y: np.ndarray | None) -> None:
+    """The commonest case. For short vectors, each argument costs as much as the arithmetic."""
+    _combine(out, a, x, b, y, 0.0, None, 0.0, None)
+
+
 def combine(
     out: np.ndarray, first: Term, second: Term = _ABSENT, third: Term = _ABSENT, fourth: Term = _ABSENT
 ) -> np.ndarray:
@@ -60,8 +66,13 @@ def combine(
 
     Arrays are two-dimensional, a row per agent. Any of them may be ``out``; that is fastest as the first.
     """
-    (a, x), (b, y), (c, z), (e, w) = first, second, third, fourth
-    _combine(out, a, None if x is out else x, b, y, c, z, e, w)
+    a, x = first
+    b, y = second
+    if third is _ABSENT:
+        _combine_two(out, a, None if x is out else x, b, y)
+    else:
+        (c, z), (e, w) = third, fourth
+        _combine(out, a, None if x is out else x, b, y, c, z, e, w)
     return out
 
 

@@ -57,4 +57,4 @@ class CHOCO(Compressing):
         s.gossip.start(combine(s.own_q, (1.0, z), (-1.0, s.own_h)))
         s.gossip.wait()  # q now holds Q(z - h), for the neighbours too
         combine(h, (1.0, h), (s.shrink, s.q))
-        s.gossip.update_from(h, (x, z, -self.gamma))
+        s.gossip.update((x, z, -self.gamma), of=h)

@@ -66,5 +66,5 @@ class LEAD(Compressing):
         s.gossip.wait()  # q now holds Q(z - h), for the neighbours too
         z_hat = combine(s.z_hat, (1.0, h), (1.0, q))
         combine(h, (1.0, h), (self.alpha, q))
-        s.gossip.update_from(z_hat, (y, y, self.gamma / (2 * eta)), (x, z, -self.gamma / 2))
+        s.gossip.update((y, y, self.gamma / (2 * eta)), (x, z, -self.gamma / 2), of=z_hat)
         f.prox(x, eta)
