@@ -17,7 +17,6 @@ from support import error
 
 import mpidec as md
 from mpidec.data import table as table_module
-from mpidec.data.sources import open_table
 from mpidec.exchange.placement import Placement
 from mpidec.jobs.options import Job
 from mpidec.jobs.shards import load_shards
@@ -64,6 +63,8 @@ SPELLINGS = {
     "words.svm": svm(labels=("no", "yes")),
     "windows.SVM": "\ufeff# made by hand\r\n\r\n" + svm().replace("\n", " # note\r\n").replace(" ", "\t") + "\r\n",
     "mac.svm": svm().replace("\n", "\r").rstrip(),
+    "unsorted.txt": svm().replace("1:3 2:4.25", "2:4.25 1:3"),
+    "label first.csv": csv(order=[3, 0, 1, 2]),
     "qid.svm": svm().replace("1 ", "1 qid:3 ", 1),
     "utf16.svm": svm().encode("utf-16"),
     "a.svm.gz": gzip.compress(svm().encode()),
@@ -153,7 +154,7 @@ def test_binary_files(way):
         ("a.csv", csv().replace("1000", '"1000'), "line 5: a quotation mark"),
         ("a.csv", csv(labels=("no", "yes")).replace("yes", "Yes", 1), "letter case"),
         ("a.csv", csv(labels=("1", "1")), "every row has the label 1"),
-        ("a.csv", csv(order=[3, 0, 1, 2]), "needs two classes"),
+        ("a.csv", csv(order=[3, 0, 1, 2], header=False), "needs two classes"),
         ("a.csv", csv().replace("\n3,", "\n#3,"), "row 4, column 1.*'#3'"),
         ("a.csv", csv().replace("b,", ""), "header has 3 names"),
         ("a.csv", '0","' + csv(), "quotation mark is not closed"),
@@ -163,7 +164,10 @@ def test_binary_files(way):
         ("a.svm", svm().replace("2:4.25", "2:x"), "line 3: '2:x' is not index:value"),
         ("a.svm", svm().replace("2:4.25", "2:4,25"), "line 3"),
         ("a.svm", svm().replace("2:4.25", "2:nan"), "row 3, feature 2.*missing"),
-        ("a.svm", svm().replace("1:3 2:4.25", "2:4.25 1:3"), "line 3: index 1 follows 2"),
+        ("a.svm", svm().replace("1:3 2:4.25", "2:4.25 1:3 2:1"), "line 3: index 2 is there twice"),
+        ("a.txt", "1,2 1:0.5 2:1\n3 2:1\n1,3 1:2 3:1\n2,3 1:1\n", "line 1: '1,2' is several labels.*multi-label"),
+        ("a.txt", "1, 2 1:0.5 2:1\n1, 3 1:2 3:1\n", "multi-label"),
+        ("a.parquet", b"PAR1junk", "cannot read"),
         ("a.svm", svm().replace("+1 1:3", "1:3"), "line 3: '1:3' is not one label"),
         ("a.svm", svm().replace("2:4.25", "1000000000000:1"), "line 3.*above the limit.*8 TB"),
         ("a.svm.gz", gzip.compress(svm().encode())[:-9], "cannot read"),
@@ -270,8 +274,7 @@ def test_any_numbers_survive_any_dialect(rows, dialect, header, ending):
 )
 def test_any_text_is_read_or_refused(name, noise, good, at):
     try:
-        table = open_table(saved(name, good[:at] + noise + good[at:]), "logistic")
-        shard = table.take(np.arange(table.rows), float)
+        features, labels = loaded(saved(name, good[:at] + noise + good[at:]), task="softmax")
     except md.InputError:
         return
-    assert shard.X.shape[0] == len(shard.y) == table.rows
+    assert len(features) == len(labels)

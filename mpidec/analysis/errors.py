@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from mpidec.jobs.options import TABLE_OPTIONS, Job
 from mpidec.record.result import Result, opened
 from mpidec.support.errors import InputError
 
 #: The options that fix the problem being solved.
-_PROBLEM = ("problem", "regularizer", "data", "label", "dtype")
+_PROBLEM = ("problem", "regularizer", "data", "dtype", *TABLE_OPTIONS)
 #: The objective as a function, the solution's sketch, and that sketch's norm.
 _Solved = tuple[Callable[[np.ndarray], float], np.ndarray, float]
 
@@ -22,11 +23,14 @@ def add_errors(results: Sequence[Result]) -> None:
         if "job" not in result.config or set(result.config.get("objects", ())) & set(_PROBLEM):
             raise InputError(f"{result.path} has no error recorded: run it with a reference")
         options = {name: result.config["job"].get(name) for name in _PROBLEM}
+        options["guess_columns"] = Job().continuing(result.config).guess_columns
         options["agents"] = result.config["agents"] if "{agent" in str(options["data"]).lower() else 1
         if (key := json.dumps(options)) not in solved:
             solved[key] = _solve(options, options["agents"], result)
         objective, sketched, size = solved[key]
-        if np.isfinite(result.objective) and not math.isclose(objective(result.x), result.objective, rel_tol=1e-5):
+        if np.isfinite(result.objective) and not math.isclose(
+            objective(result.method_x), result.objective, rel_tol=1e-5
+        ):
             if result.status != "diverged":
                 raise InputError(f"the data of {result.path} has changed since the run")
         with opened(str(result.path)) as file:  # a live run may have been published again meanwhile
@@ -38,7 +42,6 @@ def add_errors(results: Sequence[Result]) -> None:
 
 
 def _solve(options: dict[str, object], agents: int, result: Result) -> _Solved:
-    from mpidec.jobs.options import Job
     from mpidec.jobs.own_code import imports_of
     from mpidec.jobs.parts import Parts
     from mpidec.jobs.problems import LinearProblem

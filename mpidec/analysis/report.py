@@ -17,7 +17,7 @@ from mpidec.analysis.study import Run, Study
 from mpidec.record.result import Result, load
 from mpidec.record.summary import busiest_rank_bytes, working_seconds
 from mpidec.support.errors import InputError
-from mpidec.support.files import read_lines, replacing
+from mpidec.support.files import as_text, read_lines, replacing
 from mpidec.support.units import format_bytes, format_rate, format_seconds
 
 _COSTS = {"rounds": "round", "bytes": "edge_bytes", "seconds": "seconds"}
@@ -145,11 +145,6 @@ def write(study: Study, rows: list[Row]) -> list[Path]:
     return paths
 
 
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
 def _csv(rows: list[Row]) -> str:
     options = list(dict.fromkeys(name for row in rows for name in row.runs[0].method))
     text = io.StringIO()
@@ -162,7 +157,7 @@ def _csv(rows: list[Row]) -> str:
             else [None] * 3
         )
         cells = [*map(row.runs[0].method.get, options), len(row.runs), row.status, row.target, row.final, *costs]
-        writer.writerow(map(_as_text, [*cells, row.pays_below]))
+        writer.writerow(map(as_text, [*cells, row.pays_below]))
     return text.getvalue()
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mpidec.algorithms import DSGD, Traits
 from mpidec.codecs import CODECS
+from mpidec.data.sources import count_shards
 from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
 from mpidec.jobs.own_code import source_digests
 from mpidec.jobs.parts import Parts
@@ -128,7 +129,7 @@ def _completed(job: Job) -> Job:
     if "compressor" not in dir(algorithm) or isinstance(algorithm, DSGD):
         changes["compressor"] = None
     if job.n is None and not job.hostfile:
-        agents = job.agents or _AGENTS
+        agents = job.agents or count_shards(job.data) or _AGENTS
         changes |= {"agents": agents, "n": agents + (master == "dedicated")}
     elif job.n and job.agents:
         changes["n"] = min(job.n, job.agents + (master == "dedicated"))

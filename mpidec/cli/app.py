@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mpidec.cli import compare, doctor, graph, listing, plot, run, show, submit
+from mpidec.cli import compare, doctor, graph, listing, plot, predict, run, show, submit
 from mpidec.support.version import __version__
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for verb in (run.run, run.resume, show.show, plot.plot, compare.compare, graph.graph):
+for verb in (run.run, run.resume, show.show, predict.predict, plot.plot, compare.compare, graph.graph):
     app.command()(verb)
 app.command("list")(listing.list_parts)
 app.command()(doctor.doctor)

@@ -36,8 +36,10 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON: an object, or a list for several.")] = False,
     status: Annotated[bool, typer.Option("--status", help="Print the status alone.")] = False,
     slurm_job: Annotated[bool, typer.Option("--slurm-job", help="Print the SLURM job that last wrote it.")] = False,
+    coefficients: Annotated[int, typer.Option(min=0, metavar="N", help="Name at most the N largest.")] = 30,
 ) -> None:
     """Summarise result files."""
+    from mpidec.record.coefficients import largest_coefficients
     from mpidec.record.result import opened
     from mpidec.record.summary import report, summarize
 
@@ -50,6 +52,8 @@ def show(
                 print(file.attrs.get("slurm_job", ""))
     elif as_json:
         summaries = [{"file": str(result.path), **summarize(result)} for result in results]
+        for result, summary in zip(results, summaries, strict=True):
+            summary["coefficients"] = [found._asdict() for found in largest_coefficients(result, coefficients)]
         print(json.dumps(summaries if len(files) > 1 else summaries[0], indent=2))
     else:
-        print("\n\n".join(map(report, results)))
+        print("\n\n".join(report(result, coefficients) for result in results))

@@ -24,17 +24,20 @@ _UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, NotImplemented
 
 
 class ArrayTable(Table):
-    """Rows that are in memory."""
+    """Rows that are in memory. Without labels, each is 0."""
 
-    def __init__(self, name: str, X: Rows, y: ArrayLike) -> None:
+    def __init__(self, name: str, X: Rows, y: ArrayLike | None) -> None:
         self.name, self._X = name, X
-        self._adopt(X.shape, X.dtype, np.asarray(y))
+        self._adopt(X.shape, X.dtype, None if y is None else np.asarray(y))
 
-    def _adopt(self, shape: tuple[int, ...], dtype: np.dtype, y: np.ndarray) -> None:
+    def _adopt(self, shape: tuple[int, ...], dtype: np.dtype, y: np.ndarray | None) -> None:
         if len(shape) != 2 or dtype.kind not in "fiub":
             raise InputError(f"{self.name}: X must be a matrix of real numbers, not {dtype} of shape {shape}")
         self.rows, self._width = shape
         limits.require_dimension(self._width, self.name)
+        if y is None:
+            limits.require_memory(8 * self.rows, f"the rows of {self.name}")
+            y = np.zeros(self.rows)
         if y.size != self.rows or y.squeeze().ndim > 1 or y.dtype.kind not in "fiubUSO":
             raise InputError(
                 f"{self.name}: X has {self.rows} rows, so y must be as many labels, not {y.dtype} {y.shape}"
@@ -78,21 +81,24 @@ class ArrayTable(Table):
 class NpzTable(ArrayTable):
     """X is dense, or the members of a SciPy sparse matrix stand in its place."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, labelled: bool) -> None:
         self.name, self._path, self._X = repr(str(path)), path, None
         with self._reading(), np.load(path, allow_pickle=False) as archive:
-            label_key = self._find("y", archive.files)
-            self._header(archive.zip, label_key)
+            y = None
+            if labelled:
+                label_key = self._find("y", archive.files)
+                self._header(archive.zip, label_key)
+                y = archive[label_key]
             if any(set(archive.files) >= keys for keys in _SPARSE_KEYS):
                 matrix = _sparse_matrix(path, archive)
-                self._adopt(matrix.shape, matrix.dtype, archive[label_key])
+                self._adopt(matrix.shape, matrix.dtype, y)
                 self._X = rows = matrix.tocsr()
                 if matrix.dtype.kind != "f":  # in its own type, where True and True make True
                     rows.sum_duplicates()
             else:
                 self._key = self._find("X", archive.files)
                 _, shape, _, dtype = self._header(archive.zip, self._key)
-                self._adopt(shape, dtype, archive[label_key])
+                self._adopt(shape, dtype, y)
 
     def _header(self, archive: zipfile.ZipFile, key: str) -> tuple[IO[bytes], tuple[int, ...], bool, np.dtype]:
         stream = archive.open(f"{key}.npy")
@@ -143,17 +149,18 @@ def _sparse_matrix(path: Path, archive: np.lib.npyio.NpzFile) -> "sparray | spma
 
 
 class Hdf5Table(ArrayTable):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, labelled: bool) -> None:
         import h5py
 
         self.name, self._path = repr(str(path)), path
         with self._opened() as file:
             self._key = self._find("X", file)
-            X, y = file[self._key], file[self._find("y", file)]
-            if not (isinstance(X, h5py.Dataset) and isinstance(y, h5py.Dataset)):
+            X, y = file[self._key], file[self._find("y", file)] if labelled else None
+            if not (isinstance(X, h5py.Dataset) and isinstance(y, h5py.Dataset | None)):
                 raise InputError(f"{self.name}: X and y must be datasets, not groups")
-            limits.require_memory(8 * (y.size or 0), f"the labels of {self.name}")
-            self._adopt(X.shape or (), X.dtype, np.asarray(y[()]))
+            if y is not None:
+                limits.require_memory(8 * (y.size or 0), f"the labels of {self.name}")
+            self._adopt(X.shape or (), X.dtype, None if y is None else np.asarray(y[()]))
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator["h5py.File"]:

@@ -19,10 +19,12 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 40, 2**20
 class Delimited:
     """A delimited text file without its empty rows, its ``#`` comments and Excel's ``sep=`` line."""
 
-    def __init__(self, path: str | Path, what: str) -> None:
+    def __init__(self, path: str | Path, what: str, delimiter: str | None = None) -> None:
         self.name, self._path, self._what = repr(str(path)), path, what
         #: The comment just above the first row. NumPy writes its header there.
         self.comment = ""
+        #: Once this is set, a line with so many cells is a row even if it starts like ``#ff0000``.
+        self.width = 0
         sample, size = [], 0
         for _, line in itertools.islice(self.lines(), _SAMPLE_LINES):
             sample.append(re.sub(" +", " ", re.sub(r'"[^"]*"', "q", line).strip(" \n")))
@@ -31,7 +33,8 @@ class Delimited:
                 break
         if not sample:
             raise InputError(f"{what} {self.name} is empty")
-        self.delimiter = _sniff(sample[len(sample) // 2 :][:-1] or sample[-1:])
+        body = sample[len(sample) // 2 :][:-1] or sample[-1:]
+        self.delimiter = _sniff(body) if delimiter is None else _named(delimiter)
 
     def raw_lines(self) -> Iterator[str]:
         """Every line of the file."""
@@ -43,7 +46,7 @@ class Delimited:
         for number, line in numbered:
             if line[:1] in _BLANK and not line.strip(_BLANK):
                 continue
-            if line[0] == "#" and not _HASH_CELL.match(line):
+            if line[0] == "#" and not _HASH_CELL.match(line) and not (started and self._is_full(line)):
                 self.comment = self.comment if started else line.lstrip("# ")
                 continue
             if '"' in line:
@@ -56,6 +59,14 @@ class Delimited:
             if started or not re.fullmatch(r'"?sep=."?\s*', line, re.IGNORECASE):
                 started = True
                 yield number, line
+
+    def _is_full(self, line: str) -> bool:
+        return (
+            self.width > 1
+            and self.delimiter != " "
+            and line[1:2] != " "
+            and line.count(self.delimiter) + 1 == self.width
+        )
 
     def cells(self, lines: Sequence[str]) -> list[list[str]]:
         """The cells of each of the rows."""
@@ -82,6 +93,14 @@ def trimmed(cells: list[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _named(delimiter: str) -> str:
+    names = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    character = names.get(delimiter.lower(), delimiter)
+    if len(character) != 1 or character in '"\r\n\0':
+        raise InputError(f"--delimiter must be one character, or tab or space, not {delimiter!r}")
+    return character
 
 
 def _sniff(rows: list[str]) -> str:

@@ -12,20 +12,22 @@ from mpidec.support import limits
 from mpidec.support.errors import InputError
 from mpidec.support.files import read_lines
 
-_ROW = re.compile(r"\s*[^\s,;]+\s+(qid|\d+):")
+#: Any labels, and then one pair that ends the line or two in a row. A date with its time of day is neither.
+_ROW = re.compile(r"\s*([^\s,;]+\s+|\w+(,\s?\w+)+\s+)?(qid|\d+):([^\s,;:]+\s*(#|$)|[^\s;:]+\s+\w+:)")
+_LABELS = re.compile(r"[^\s,:]+(,\s?[^\s,:]+)+(?=\s|$)")
 
 
 def looks_like_libsvm(lines: list[str]) -> bool:
     """Whether most of the lines that hold more than a label have pairs."""
-    filled = [line for line in lines if re.match(r"\s*[^#\s]\S*?[\s,;]+[^#\s]", line)]
+    filled = [line for line in lines if re.match(r"\s*[^#\s]\S*?[\s,;:]+[^#\s]", line)]
     return 2 * sum(bool(_ROW.match(line)) for line in filled) > len(filled)
 
 
 class LibsvmTable(Table):
     indexed = True
 
-    def __init__(self, path: Path) -> None:
-        self.name, self._path = repr(str(path)), path
+    def __init__(self, path: Path, labelled: bool) -> None:
+        self.name, self._path, self._labelled = repr(str(path)), path, labelled
         self.rows = sum(1 for _ in self._lines())
 
     def _lines(self) -> Iterator[tuple[int, str]]:
@@ -36,16 +38,39 @@ class LibsvmTable(Table):
 
     def batches(self, rows: np.ndarray) -> Iterator[Shard]:
         for numbers, lines in pick_lines(self._lines(), rows):
-            labels, pairs = zip(*((*line.partition("#")[0].split(None, 1), "")[:2] for line in lines), strict=True)
-            if odd := next((i for i, label in enumerate(labels, 1) if ":" in label or "," in label), 0):
-                raise InputError(f"{self.name}, line {numbers[odd - 1]}: {labels[odd - 1][:40]!r} is not one label")
+            labels, pairs = zip(*map(self._split, numbers, lines), strict=True)
             try:
                 X = _parse(pairs)
-            except (ValueError, OverflowError) as error:
-                for number, text in zip(numbers, pairs, strict=True):
-                    _diagnose(text, f"{self.name}, line {number}")
-                raise InputError(f"{self.name}, lines {numbers[0]} to {numbers[-1]}: {error}") from None
+            except (ValueError, OverflowError):
+                pairs = tuple(_sorted(text, f"{self.name}, line {n}") for n, text in zip(numbers, pairs, strict=True))
+                try:
+                    X = _parse(pairs)
+                except (ValueError, OverflowError) as error:
+                    raise InputError(f"{self.name}, lines {numbers[0]} to {numbers[-1]}: {error}") from None
             yield Shard(X, parse_labels(labels, self.name, "line", numbers))
+
+    def _split(self, number: int, line: str) -> tuple[str, str]:
+        """A line's label and its pairs."""
+        line = line.partition("#")[0]
+        label, pairs = (*line.split(None, 1), "")[:2]
+        if not self._labelled:
+            return "0", line if ":" in label else pairs
+        if "," in label and (several := _LABELS.match(line)):
+            raise InputError(
+                f"{self.name}, line {number}: {several[0][:40]!r} is several labels, so this is a multi-label file. "
+                "Give each row one label, and write a number with a decimal point"
+            )
+        if ":" in label or "," in label:
+            raise InputError(f"{self.name}, line {number}: {label[:40]!r} is not one label")
+        return label, pairs
+
+
+def renumbered(X: SparseRows, base: int, features: int) -> SparseRows:
+    """A file's rows, which are used up, with indices from 0. Features past those of training have no weight, and go."""
+    X.indices -= base
+    X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], max(X.shape[1], features)))
+    X.resize(X.shape[0], features)
+    return X
 
 
 def _parse(pairs: tuple[str, ...]) -> SparseRows:
@@ -56,9 +81,9 @@ def _parse(pairs: tuple[str, ...]) -> SparseRows:
     return type(X)((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
 
 
-def _diagnose(pairs: str, where: str) -> None:
-    """Raise the error of one line, if it has one."""
-    last = -1
+def _sorted(pairs: str, where: str) -> str:
+    """One line's pairs with rising indices, or its error."""
+    values: dict[int, str] = {}
     for pair in pairs.split():
         index, colon, value = pair.partition(":")
         if index == "qid":
@@ -67,6 +92,7 @@ def _diagnose(pairs: str, where: str) -> None:
             limits.require_dimension(int(float(index)) + (float(index) == limits.DIMENSION), f"{where}: index {index}")
         if not (colon and index.isascii() and index.isdigit() and is_number(value)):
             raise InputError(f"{where}: {pair[:40]!r} is not index:value, a whole number and a number")
-        if int(index) <= last:
-            raise InputError(f"{where}: index {index} follows {last}, but indices must rise")
-        last = int(index)
+        if int(index) in values:
+            raise InputError(f"{where}: index {index} is there twice")
+        values[int(index)] = value
+    return " ".join(f"{index}:{values[index]}" for index in sorted(values))

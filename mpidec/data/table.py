@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SparseRows: TypeAlias = "csr_array | csr_matrix"
 Rows: TypeAlias = "np.ndarray | SparseRows"
+Label: TypeAlias = str | float
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?"))
 
@@ -37,24 +38,24 @@ class Table:
     ----------
     name
         The source, as messages quote it.
-    header, label
-        The features' names and the label's, if the source has them.
     indexed
         Whether columns are numbered as the file does, so that index base and width are still open.
     """
 
     name: str
     rows: int
-    header: list[str] | None = None
-    label: str | None = None
     indexed = False
 
     def batches(self, rows: np.ndarray) -> Iterator[Shard]:
         """The given rows, which are in rising order, a few at a time."""
         raise NotImplementedError
 
-    def conform(self, header: list[str], label: str, other: str) -> None:
-        """Use the columns, and their order, of the table named ``other``."""
+    def finite_batches(self, rows: np.ndarray) -> Iterator[Rows]:
+        """The features alone of ``batches``, refused if a value is missing."""
+        for batch in self.batches(rows):
+            self._require_finite(batch.X, rows, float)
+            rows = rows[len(batch.y) :]
+            yield batch.X
 
     def take(self, rows: np.ndarray, dtype: DTypeLike) -> Shard:
         """The given rows, at least one and in rising order."""
@@ -121,6 +122,11 @@ def is_number(text: str) -> bool:
     except ValueError:
         return False
     return "_" not in text
+
+
+def label_text(label: Label) -> str:
+    """A class as a file would have it."""
+    return label if isinstance(label, str) else repr(label).removesuffix(".0")
 
 
 def parse_labels(cells: Sequence[str], name: str, unit: str, places: Sequence[int]) -> np.ndarray:

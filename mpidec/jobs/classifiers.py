@@ -10,6 +10,7 @@ from mpidec.algorithms import Traits
 from mpidec.algorithms.schedules import Step
 from mpidec.data.images import ImageSet
 from mpidec.data.sources import SPLITS, deal_rows
+from mpidec.jobs.options import TABLE_OPTIONS
 from mpidec.jobs.setting import Setting
 from mpidec.runner.task import Task
 from mpidec.support.errors import InputError, require_integer, require_number
@@ -63,6 +64,8 @@ class ImageProblem:
                 raise InputError(f'neural networks need PyTorch: run `pip install ".[torch]"` ({error})') from None
             if job.data is None or job.reference or job.target:
                 raise InputError("a neural network needs --data, a folder of images, and has no reference solution")
+            if unused := [name for name in TABLE_OPTIONS if name in job.given() and name != "label"]:
+                raise InputError(f"--{unused[0].replace('_', '-')} is for tables, and a network trains on images")
             train, test = ImageSet(job.data, True), ImageSet(job.test_data or job.data, False)
             classes = int(train.labels.max()) + 1
             if test.shape != train.shape or test.labels.max() >= classes:

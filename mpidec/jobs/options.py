@@ -30,7 +30,7 @@ class Job:
 
     n: int | None = _option(int, "Start this many ranks. Leave it out under mpirun or srun.")
     hostfile: str | None = _option(str, "Hosts for the ranks, in Open MPI's or MPICH's dialect.")
-    agents: int | None = _option(int, "Agents in all; by default one for each rank but a dedicated master.")
+    agents: int | None = _option(int, "Agents in all; by default one for each shard, node or worker rank.")
     algorithm: str = _option(str, "The method, as NAME or NAME:key=value,...; see `mpidec list`.", "nids")
     compressor: str | None = _option(str, "The codec; by default the algorithm's own.")
     schedule: str | None = _option(str, "A stepsize schedule: diminishing, step or cosine.")
@@ -42,7 +42,15 @@ class Job:
     regularizer: str | None = _option(str, "A further term, such as non-negative or box:lower=-1,upper=1.")
     data: str | None = _option(str, "A file, a pattern with {agent}, or a built-in set such as synthetic.")
     test_data: str | None = _option(str, "Held-out rows, for test loss and accuracy.")
-    label: str | None = _option(str, "A CSV file's label column, by name or position from 1; by default the last.")
+    label: str | None = _option(
+        str, "The label column, by name or position from 1; by default y, label, target or class, or else the last."
+    )
+    drop: str | None = _option(str, "Columns to leave out, as NAME,NAME or positions.")
+    categorical: str | None = _option(str, "Columns in which every value is a category, even a number or a blank.")
+    guess_columns: bool = _option(bool, "Find the label and ID columns by their headings and values.", True)
+    delimiter: str | None = _option(str, "The character between a CSV file's cells, or tab or space.")
+    header: bool | None = _option(bool, "Whether a CSV file's first row names the columns; by default its cells tell.")
+    standardize: bool = _option(bool, "Penalise features as if each had variance 1 over all shards.", False)
     split: str = _option(str, "How one file's rows are dealt out: contiguous, shuffled or label.", "contiguous")
     batch: int | None = _option(int, "Mini-batch rows for each agent; by default all.")
     seed: int = _option(int, "For mini-batches, compressors, shuffling and random links.", 0)
@@ -113,7 +121,17 @@ class Job:
         }
         return dataclasses.replace(self, **files)
 
+    def continuing(self, config: Mapping[str, object]) -> "Job":
+        """The job, set to read a table as the run with this ``config`` did. mpidec 0.1.0 made no guesses."""
+        recorded = config.get("job")
+        released = "features" in config and "model_checksum" not in config
+        if released or (isinstance(recorded, dict) and recorded.get("guess_columns") is False):
+            return dataclasses.replace(self, guess_columns=False)
+        return self
 
+
+#: The options that say how a table becomes features and labels.
+TABLE_OPTIONS = ("label", "drop", "categorical", "guess_columns", "delimiter", "header", "standardize")
 OPTIONS = {field.name: field for field in dataclasses.fields(Job)}
 _ALIASES = {"ranks": "n", "method": "algorithm", "regulariser": "regularizer"}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -131,6 +149,8 @@ def _converted(name: str, value: object) -> Value:
         return unparse(value["name"], {key: item for key, item in value.items() if key != "name"})
     if kind is str and isinstance(value, str | Real | os.PathLike):
         return str(value)
+    if name in ("drop", "categorical") and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     if name == "dtype":  # NumPy's float32, as a class or as a dtype
         return value.__name__ if isinstance(value, type) else str(value)
     if kind is str and isinstance(value, datetime.time | datetime.timedelta):  # TOML reads 02:00:00 as a time

@@ -13,7 +13,7 @@ from mpidec.algorithms import ALGORITHMS, Algorithm
 from mpidec.algorithms.schedules import SCHEDULES
 from mpidec.codecs import CODECS, Identity
 from mpidec.graphs.resolve import GraphLike, WeightsLike
-from mpidec.jobs.options import Job
+from mpidec.jobs.options import TABLE_OPTIONS, Job
 from mpidec.jobs.problems import PROBLEMS
 from mpidec.jobs.setting import Problem, Setting
 from mpidec.objectives import REGULARIZERS
@@ -100,7 +100,7 @@ class _Own:
     def task(self, setting: Setting) -> Task:
         problem, job, agents = self.problem, setting.job, setting.placement.agents
         with setting.transport.agreed():
-            if unused := [name for name in ("data", "test_data", "label", "batch") if vars(job)[name]]:
+            if unused := [name for name in ("data", "test_data", "batch", *TABLE_OPTIONS) if name in job.given()]:
                 flag = unused[0].replace("_", "-")
                 raise InputError(f"problem {PROBLEMS.name_of(problem)} brings its own data, so --{flag} does not apply")
         return Task(

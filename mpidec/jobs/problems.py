@@ -12,6 +12,8 @@ from mpidec.exchange.placement import Placement
 from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersModel
 from mpidec.jobs.setting import Problem, Setting
 from mpidec.jobs.shards import Shards, load_shards, show_label
+from mpidec.jobs.standardize import standardize
+from mpidec.models.linear import Model
 from mpidec.objectives import LeastSquares, Logistic, Softmax
 from mpidec.objectives.linear import LinearModel, ModelOptions
 from mpidec.objectives.regularizers import Penalty, Regularizer
@@ -58,21 +60,24 @@ class LinearProblem:
         with transport.agreed():
             limits.require_dimension(d, f"the data's {schema.features:,} features")
             require_room(transport, placement, d, np.dtype(dtype).itemsize)
+        test = load_shards(transport, placement, job, self.name, dtype, schema) if job.test_data else None
+        notes = shards.notes + (test.notes if test else [])
+        scaling = standardize(transport, placement, shards, test, self.intercept, notes) if job.standardize else None
+        with transport.agreed():
             models = self._models(shards, placement, l2=self.l2, batch=job.batch)
             regularizer = self._regularizer(setting.regularizer, outputs * self.intercept)
-        notes, spread = [], _curvature_spread(transport, models)
-        if spread > _HARMLESS_SPREAD:
+        spread = _curvature_spread(transport, models)
+        if spread > _HARMLESS_SPREAD and not scaling:
             notes.append(
-                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them."
+                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: try --standardize."
             )
         if schema.classes and outputs == 1:
             notes.append(f"The positive class is {show_label(schema.classes[1])}.")
-        if schema.columns:
-            notes.append(f"The label is the column {schema.columns[1]!r}.")
         about: dict[str, object] = {"rows": shards.rows, "features": schema.features, "classes": schema.classes}
         task = Task(models.__getitem__, np.zeros(d, dtype), regularizer=regularizer, about=about, notes=notes)
-        if job.test_data:
-            task.metrics = self._held_out(load_shards(transport, placement, job, self.name, dtype, schema), placement)
+        task.model = Model(self.name, schema.features, schema.classes, schema.base, schema.columns, scaling)
+        if test:
+            task.metrics = self._held_out(test, placement)
         return task
 
     def _models(

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mpidec.data.sources import count_shards
 from mpidec.jobs.options import Job
 from mpidec.jobs.own_code import PARTS
 from mpidec.jobs.parts import Parts
 from mpidec.jobs.problems import PROBLEMS
 from mpidec.jobs.reference import reference_solution
 from mpidec.jobs.setting import Setting
-from mpidec.record.result import Result
+from mpidec.record.result import Result, opened, read_attributes
 from mpidec.runner.api import drive
 from mpidec.runner.layout import lay_out
 from mpidec.runner.settings import Progress, Settings
@@ -64,12 +65,22 @@ def run_job(
     settings.started = started or settings.started
 
     def make_task() -> Task:
-        task = build_task(transport, job, parts)
+        task = build_task(transport, _continued(transport, job), parts)
         vars(settings).update({name: value for name, value in task.defaults.items() if vars(job)[name] is None})
         task.about["objects"] = sorted(objects or ())
         return task
 
     return drive(transport, make_task, settings)
+
+
+def _continued(transport: Transport, job: Job) -> Job:
+    """The job as it must be to go on with its result file, if it does."""
+    guessing = job.guess_columns
+    with transport.agreed():
+        if transport.rank == 0 and job.resume and job.out and os.path.exists(os.path.expanduser(job.out)):
+            with opened(job.out) as file:
+                guessing = job.continuing(read_attributes(file)["config"]).guess_columns
+    return dataclasses.replace(job, guess_columns=transport.announce(guessing))
 
 
 def settings_of(job: Job, progress: Callable[[Progress], None] | None = None) -> Settings:
@@ -82,7 +93,8 @@ def build_task(transport: Transport, job: Job, parts: Parts) -> Task:
     with transport.agreed():
         dtype = choose("dtype", job.dtype or parts.problem.dtype, ("float64", "float32"))
         require_integer("batch", job.batch)
-    layout = lay_out(transport, parts.algorithm, parts.graph, job.agents, job.seed, job.check)
+    shards = 0 if job.agents else max(transport.collect(count_shards(job.data)))  # a host may see only its own
+    layout = lay_out(transport, parts.algorithm, parts.graph, job.agents, job.seed, job.check, shards)
     task = parts.problem.task(Setting(transport, layout.placement, job, dtype, parts.algorithm, parts.regularizer))
     if job.reference or job.target:
         task.reference = reference_solution(transport, layout.placement, task)

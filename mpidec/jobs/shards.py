@@ -1,40 +1,34 @@
 """Each agent's rows, made consistent across ranks.
 
-Width, index base, column order and classes are settled from small summaries. No row leaves its rank.
+Width, index base, columns, categories and classes are settled from small summaries. No row leaves its rank.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from mpidec.data import sources
-from mpidec.data.table import Shard, SparseRows, Table
+from mpidec.data.cells import CellTable
+from mpidec.data.columns import Columns, Reading, unknown_categories
+from mpidec.data.libsvm import renumbered
+from mpidec.data.table import Label, Shard, SparseRows, Table
 from mpidec.exchange.placement import Placement
 from mpidec.jobs.options import Job
+from mpidec.jobs.tables import agree_on_categories, agree_on_columns, notes_on
 from mpidec.support import limits
 from mpidec.support.errors import InputError
 from mpidec.support.spec import choose
 from mpidec.transport.base import Transport
-
-Label = str | float
-
-
-class Columns(NamedTuple):
-    """The names of a table's features and label, and its own name."""
-
-    header: list[str]
-    label: str
-    table: str
 
 
 class _Summary(TypedDict):
     """What a rank tells the others of its rows from one table. Only a LIBSVM file has a ``lowest`` index."""
 
     name: str
-    rows: int
     lowest: int | None
     width: int
+    sparse: bool
     text: bool
     labels: list[Label]
 
@@ -48,18 +42,30 @@ class Schema:
     """
 
     columns: Columns | None
-    base: int = 0
+    base: int = 1
     features: int = 0
     classes: list[Label] | None = None
 
 
 @dataclass
 class Shards:
-    """This rank's agents' rows, with classes numbered from 0, and the number of rows in all."""
+    """This rank's agents' rows, with classes numbered from 0, the number of rows in all, and notes for the summary."""
 
     local: dict[int, Shard]
     rows: int
     schema: Schema
+    #: Whether any rank's rows are.
+    sparse: bool
+    notes: list[str]
+
+
+class _Taken(NamedTuple):
+    """This rank's rows of one table, and which of them each agent gets."""
+
+    table: Table
+    rows: np.ndarray
+    shard: Shard
+    shares: dict[int, np.ndarray]
 
 
 def load_shards(
@@ -74,40 +80,65 @@ def load_shards(
             if how != "contiguous":
                 raise InputError(f"--split {how} deals out one file's rows, but each agent has its own file")
             paths = [sources.shard_path(source, agent, agents) for agent in mine]
-        tables = [sources.open_table(path, task, job.label) for path in (paths if by_agent else [source][: len(mine)])]
-    named = ([table.header, table.label, table.name] for table in tables if table.header)
-    schema = training or Schema(
-        next((Columns(*found) for found in transport.collect(next(named, None)) if found), None)
-    )
+        reading = _reading(job, training)
+        tables = [sources.open_table(path, task, reading) for path in (paths if by_agent else [source][: len(mine)])]
+    of_cells = [table for table in tables if isinstance(table, CellTable)]
+    agreed, columns = None, training.columns if training else None
+    if columns:
+        with transport.agreed():
+            for cells in of_cells:
+                cells.arrange(columns, "the training data", others_allowed=True)
+                cells.select(columns)
+    elif agreed := agree_on_columns(transport, of_cells, reading, shared=not by_agent):
+        columns = agreed.columns
 
-    local: dict[int, Shard] = {}
-    summaries = []
+    taken: list[_Taken] = []
     with transport.agreed():
         for index, table in enumerate(tables):
-            if schema.columns:
-                table.conform(*schema.columns)
             if not (by_agent or training) and table.rows < agents:
                 raise InputError(f"{table.name} has {table.rows} rows, which is too few for {agents} agents")
-            holders = mine[index : index + 1] if by_agent else mine
-            shares = (
-                [np.arange(table.rows)]
-                if by_agent
-                else sources.deal_rows(table.rows, agents, mine, how, job.seed, table.labels)
-            )
-            rows = np.sort(np.concatenate(shares))
-            if len(rows):
-                shard = table.take(rows, dtype)
-                summaries.append(_summary(table, shard, task))
-                local |= {i: _part(shard, rows, share) for i, share in zip(holders, shares, strict=True) if len(share)}
+            if by_agent:
+                shares = {mine[index]: np.arange(table.rows)}
+            else:
+                dealt = sources.deal_rows(table.rows, agents, mine, how, job.seed, table.labels)
+                shares = {agent: share for agent, share in zip(mine, dealt, strict=True) if len(share)}
+            if shares:
+                rows = np.sort(np.concatenate(list(shares.values())))
+                taken.append(_Taken(table, rows, table.take(rows, dtype), shares))
+    total = sum(transport.collect(sum(len(part.rows) for part in taken)))
+    if agreed:
+        agree_on_categories(transport, of_cells, agreed, total)
+    with transport.agreed():
+        for table, _, shard, _ in taken:
+            if columns and isinstance(table, CellTable):
+                shard.X = columns.one_hot(shard.X, table.met)
+        summaries = [_summary(part.table, part.shard, task) for part in taken]
     summaries = [summary for part in transport.collect(summaries) for summary in part]
+
+    schema = training or Schema(columns)
+    local: dict[int, Shard] = {}
     with transport.agreed():
         if training:
             _require_fit(summaries, schema)
         else:
             _settle(summaries, schema, task)
-        for agent, shard in local.items():
-            _conform(shard, schema, tables[(agent - mine.start) * by_agent].indexed)
-    return Shards(local, sum(summary["rows"] for summary in summaries), schema)
+        while taken:
+            table, rows, shard, shares = taken.pop(0)
+            _conform(shard, schema, table.indexed)
+            local |= {agent: _part(shard, rows, share) for agent, share in shares.items()}
+    notes = notes_on(columns) if columns and not training else []
+    if columns and training and columns.categories:
+        lacking = [name for table in of_cells for name in columns.unknown(table.met)]
+        if unknown := sorted({name for rank in transport.collect(lacking) for name in rank}):
+            notes.append(unknown_categories("the test data", unknown))
+    return Shards(local, total, schema, any(summary["sparse"] for summary in summaries), notes)
+
+
+def _reading(job: Job, training: Schema | None) -> Reading:
+    reading = Reading(job.label, job.drop, job.categorical, job.delimiter, job.header, job.guess_columns)
+    if training and (columns := training.columns):
+        return replace(reading, label=None, drop=None, categorical=None, expected=columns.names * columns.headed)
+    return reading
 
 
 def _part(shard: Shard, rows: np.ndarray, share: np.ndarray) -> Shard:
@@ -126,7 +157,8 @@ def _summary(table: Table, shard: Shard, task: str) -> _Summary:
         lowest, width = int(X.indices.min(initial=1)), int(X.indices.max(initial=0)) + 1
     most = limits.CLASSES if task == "softmax" else 5
     labels = np.unique(shard.y)[: most + 1].tolist() if text or task != "least-squares" else []
-    return {"name": table.name, "rows": len(shard.y), "lowest": lowest, "width": width, "text": text, "labels": labels}
+    sparse = not isinstance(shard.X, np.ndarray)
+    return {"name": table.name, "lowest": lowest, "width": width, "sparse": sparse, "text": text, "labels": labels}
 
 
 def _settle(summaries: list[_Summary], schema: Schema, task: str) -> None:
@@ -174,13 +206,8 @@ def _require_fit(summaries: list[_Summary], schema: Schema) -> None:
 
 
 def _conform(shard: Shard, schema: Schema, indexed: bool) -> None:
-    """A feature that training never saw has no weight, so test rows lose it."""
     if indexed:
-        X: SparseRows = shard.X
-        width = max(X.shape[1], schema.features)
-        X.indices -= schema.base  # each agent's sparse rows are its own copy
-        shard.X = X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
-        X.resize(X.shape[0], schema.features)
+        shard.X = renumbered(shard.X, schema.base, schema.features)
     if schema.classes:
         shard.y = np.searchsorted(schema.classes, shard.y).astype(float)
 

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from mpidec.agents import Functions, State
+from mpidec.models.linear import Model
 from mpidec.record.checkpoint import Checkpointer, Tile
 from mpidec.record.file import ResultFile, holds_work
 from mpidec.record.layout import DIAGNOSTICS, Json, Tables
@@ -47,10 +48,11 @@ class Recorder:
         out: Path | None,
         overwrite: bool,
         saved: Saved | None = None,
+        model: Model | None = None,
     ) -> None:
         self._net, self._transport = f.net, f.net.transport
         transport = f.net.transport
-        self.config, self._out = config, out
+        self.config, self._out, self._model = config, out, model
         self._earlier = saved.tables if saved and saved.progress else {}
         self.replaces_a_file = transport.announce(
             bool(out and overwrite and not saved and transport.rank == 0 and holds_work(out))
@@ -112,11 +114,13 @@ class Recorder:
             for column in self.history.values():
                 column.pop()
 
-    def _contents(self, status: str, reason: str) -> tuple[Json, Tables]:
+    def _contents(self, status: str, reason: str, x: np.ndarray) -> tuple[Json, Tables]:
         if self._transport.rank:
             return {}, {}
         tables = {n if n in DIAGNOSTICS else f"history/{n}": np.array(c) for n, c in self.history.items()}
         tables |= self.ledger.tables()
+        if self._model:
+            tables |= self._model.tables() | self._model.solution_tables(x)
         for name, now in (("ranks/hosts", self._transport.hosts), ("ranks/blas_threads", self._threads)):
             tables[name] = np.array([*now, *self._earlier.get(name, ())[len(now) :]])
         attributes: Json = {
@@ -164,7 +168,7 @@ class Recorder:
                 self._fill(file, status, reason, x)
 
     def _fill(self, file: h5py.File, status: str, reason: str, x: np.ndarray) -> None:
-        attributes, tables = self._contents(status, reason)
+        attributes, tables = self._contents(status, reason, x)
         write_contents(file, attributes, {"solution": x, **tables})
 
     def spare_the_older_file(self) -> None:
@@ -187,7 +191,7 @@ class Recorder:
             write_error = f"{error}. {self._rescue(status, reason, x, progress)}"
         transport.on_failure = lambda report: None
         path, write_error = transport.announce([self._file and str(self._file.path), write_error])
-        attributes, tables = self._contents(status, reason)
+        attributes, tables = self._contents(status, reason, x)
         attributes.pop("fingerprint", None)
         result = shared_result(transport, x, attributes, tables, path and Path(path))
         result.write_error = write_error

@@ -6,15 +6,21 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
 
+from mpidec.data.table import Label
+from mpidec.models.linear import LOSSES, Model
 from mpidec.record.layout import DATASETS, FORMAT_VERSION, Json
 from mpidec.support.errors import InputError
 from mpidec.support.files import require_file
 
-GROUPS = ("history", "traffic", "edges", "ranks", "bookkeeping")
+if TYPE_CHECKING:
+    from mpidec.models.new_rows import NewRows
+
+GROUPS = ("history", "traffic", "edges", "ranks", "bookkeeping", "model")
 JSON_ATTRIBUTES = ("config", "versions")
 
 
@@ -25,11 +31,11 @@ class Result:
     Attributes
     ----------
     x
-        The answer.
+        The answer. A linear model's coefficients are in the data's units, with ``standardize`` too.
     status, reason
         ``converged``, ``round-limit``, ``stalled``, ``interrupted``, ``diverged``, ``failed`` or ``running``,
         and why.
-    history, traffic, edges, ranks, bookkeeping
+    history, traffic, edges, ranks, bookkeeping, model
         The file's groups, as dictionaries of arrays.
     config, versions
         The resolved configuration, and the software that ran it.
@@ -51,9 +57,11 @@ class Result:
     bookkeeping: dict[str, np.ndarray] = field(default_factory=dict)
     path: Path | None = None
     write_error: str = ""
+    model: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def assemble(cls, x: np.ndarray, attributes: Json, tables: Mapping[str, np.ndarray], path: Path | None) -> "Result":
+        x = tables.get("solution", x)
         result = cls(x, path=path, **{name: attributes[name] for name in ("status", "reason", *JSON_ATTRIBUTES)})
         for name, table in tables.items():
             group, _, member = name.partition("/")
@@ -70,6 +78,72 @@ class Result:
     def objective(self) -> float:
         """The objective at ``x``."""
         return float(self.history["objective"][-1])
+
+    @property
+    def method_x(self) -> np.ndarray:
+        """The point that the method found, which the history describes. It is ``x``, unless standardised."""
+        return self.model.get("standardized_solution", self.x)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each column of ``coefficients``."""
+        return self.linear_model().feature_names()
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The classes, in the order of the columns of ``predict_proba``."""
+        return self.linear_model().classes
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """The part of ``x`` for the features: a vector, or for softmax a row for each class."""
+        model = self.linear_model()
+        return model.split(self.x)[0][0 if model.outputs == 1 else slice(None)]
+
+    @property
+    def intercepts(self) -> np.ndarray:
+        """The rest of ``x``, or zeros: one number, or for softmax one for each class."""
+        return self.linear_model().split(self.x)[1]
+
+    def predict(self, X: "NewRows", *, delimiter: str | None = None, header: bool | None = None) -> np.ndarray:
+        """The class, or for least squares the target, of each new row.
+
+        Parameters
+        ----------
+        X
+            A path or anything else that ``data`` may be; a data frame; rows of cells, in the training table's
+            order; or a dense or sparse matrix of features. Values are in the data's units, and no label is needed.
+            A category that training never saw has no weight, and gives a warning.
+        delimiter, header
+            For a CSV file, as in ``run``.
+        """
+        return self.linear_model().predictions(self.scores(X, delimiter=delimiter, header=header))
+
+    def predict_proba(self, X: "NewRows", *, delimiter: str | None = None, header: bool | None = None) -> np.ndarray:
+        """For each row, the probability of each of ``classes``. See ``predict``."""
+        return self.linear_model().probabilities(self.scores(X, delimiter=delimiter, header=header))
+
+    def scores(self, X: "NewRows", *, delimiter: str | None = None, header: bool | None = None) -> np.ndarray:
+        """For each row, features times ``coefficients`` plus ``intercepts``. See ``predict``."""
+        from mpidec.models.new_rows import scores_of
+
+        model = self.linear_model()
+        if self.status == "diverged" or not np.isfinite(self.x).all():
+            raise InputError("the run diverged, so it has no model to predict with")
+        return scores_of(model, self.x, X, delimiter, header)
+
+    def linear_model(self) -> Model:
+        """What gives ``x`` its meaning. The problem's name is only compared, so no file can choose code to run."""
+        config, loss = self.config, str(self.config.get("problem")).partition(":")[0]
+        if loss not in LOSSES or "features" not in config:
+            raise InputError(f"only runs of {', '.join(LOSSES)} on --data hold a model, and this is of {loss!r}")
+        try:
+            model = Model.stored(loss, config["features"], config["classes"], self.model)
+            if len(self.x) not in (model.outputs * model.features, model.outputs * (model.features + 1)):
+                raise ValueError("its features do not match its solution")
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"the model in {str(self.path)!r} is damaged: {error}") from None
+        return model
 
     def __repr__(self) -> str:
         return f"Result(status={self.status!r}, rounds={self.rounds}, objective={self.objective:.10g})"
@@ -118,7 +192,8 @@ def read_datasets(file: h5py.File, names: Iterable[str]) -> dict[str, np.ndarray
 
 def read_tables(file: h5py.File) -> dict[str, np.ndarray]:
     """The solution and the datasets of the file's groups, by path."""
-    return read_datasets(file, ["solution", *(f"{group}/{name}" for group in GROUPS for name in file[group])])
+    groups = [group for group in GROUPS if group != "model" or group in file]
+    return read_datasets(file, ["solution", *(f"{group}/{name}" for group in groups for name in file[group])])
 
 
 def write_contents(file: h5py.File, attributes: Json, tables: Mapping[str, np.ndarray]) -> None:

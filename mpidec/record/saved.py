@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mpidec.models.linear import STANDARDIZED
 from mpidec.record import checkpoint
 from mpidec.record.file import remove_leftovers
 from mpidec.record.layout import DIAGNOSTICS, Json, Tables
@@ -24,6 +25,7 @@ class Saved:
     round: int
     #: What the loop stored with the checkpoint, or None if there is no checkpoint.
     progress: Json | None
+    #: The method's own point, which after ``--standardize`` is not the file's ``/solution``.
     solution: np.ndarray
     tables: Tables = field(default_factory=dict)
     fingerprint: Json | None = None
@@ -47,7 +49,10 @@ class Saved:
                     x = tables["solution"]
                     shared = read_attributes(file), int(tables["history/round"][-1]), progress, len(x), x.dtype.str
         attributes, k, progress, d, dtype = transport.announce(shared)
-        solution = tables.pop("solution") if tables else np.empty(d, dtype)
+        if STANDARDIZED in tables:
+            solution = tables[STANDARDIZED]
+        else:
+            solution = tables.pop("solution") if tables else np.empty(d, dtype)
         transport.broadcast(solution)
         return cls(path, attributes, k, progress, solution, tables, fingerprint)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from mpidec.record.coefficients import coefficient_lines
 from mpidec.record.layout import HISTORY, PURPOSES, TIMES, Json
 from mpidec.record.result import Result
 from mpidec.support.spec import unparse
@@ -118,8 +119,8 @@ def _traffic(summary: Json) -> list[tuple[str, str]]:
     return rows
 
 
-def report(result: Result) -> str:
-    """The closing summary of ``mpidec run``, and the output of ``mpidec show``."""
+def report(result: Result, coefficients: int = 0) -> str:
+    """The closing summary of ``mpidec run``; or with up to so many ``coefficients``, the output of ``mpidec show``."""
     summary, config = summarize(result), result.config
     last = {name: column[-1] for name, column in result.history.items()}
     where = f"{_count(config['agents'], 'agent')} on {_count(config['ranks'], 'rank')}"
@@ -149,4 +150,6 @@ def report(result: Result) -> str:
         ("file", str(result.path or "")),
         *(("note", note) for note in summary["notes"]),
     ]
+    if coefficients:
+        rows += [("" if i else "coefficients", line) for i, line in enumerate(coefficient_lines(result, coefficients))]
     return "\n".join(f"{label:<13} {text}" for label, text in rows if text)

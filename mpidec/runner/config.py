@@ -62,6 +62,7 @@ def config_of(algorithm: Algorithm, f: Functions, task: Task, settings: Settings
         "checkpoints": settings.checkpoints,
         "reference": task.reference is not None,
         "exact": not notes,
+        **({"model_checksum": task.model.checksum()} if task.model else {}),
         **task.about,
         "notes": notes + task.notes,
     }
@@ -105,5 +106,10 @@ def require_same_run(before: Json, now: Json) -> None:
             if name == "edges":
                 raise InputError("cannot resume: the graph has changed")
             raise InputError(f"cannot resume: {name} was {before.get(name)}, and is now {now.get(name)}")
+    if before.get("model_checksum", now.get("model_checksum")) != now.get("model_checksum"):
+        raise InputError(
+            "cannot resume: the data has changed since the file was written, in its columns, classes or "
+            "standardisation. Choose another file, or start again with --force (force=True in Python)"
+        )
     if now["gap"] and not np.allclose([now["gap"], now["lambda_min"]], [before["gap"], before["lambda_min"]]):
         raise InputError("cannot resume: the mixing weights have changed")

@@ -38,14 +38,21 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    transport: Transport, algorithm: Algorithm, choice: GraphChoice, agents: int | None, seed: int, check: bool
+    transport: Transport,
+    algorithm: Algorithm,
+    choice: GraphChoice,
+    agents: int | None,
+    seed: int,
+    check: bool,
+    shards: int = 0,
 ) -> Layout:
-    """By default there is an agent for each node of the graph, or for each rank that is not a dedicated master."""
+    """By default there is an agent for each node of the graph, or each shard, or each rank but a dedicated master."""
     with transport.agreed():
         master = Traits.of(algorithm).master
         require_integer("agents", agents, 1, limits.AGENTS)
         require_integer("seed", seed, 0)
-        count = int(agents or Placement.workers(transport.size, master))
+        require_integer("the number of shards", shards, 0, limits.AGENTS)
+        count = int(agents or max(shards, Placement.workers(transport.size, master)))
         if master and choice.given():
             raise InputError(f"{type(algorithm).__name__} talks to a master, so it takes no graph or weights")
     graphs = None if master else _shared_graphs(transport, choice, count, agents is not None, int(seed or 0))

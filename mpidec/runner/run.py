@@ -68,7 +68,7 @@ class Run:
         if saved:
             with transport.agreed():
                 require_same_run(saved.attributes["config"], self.config)
-        self.recorder = Recorder(self.f, self.config, settings.out, settings.force, saved)
+        self.recorder = Recorder(self.f, self.config, settings.out, settings.force, saved, task.model)
         transport.activity = self._activity
         transport.open_connections()
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mpidec.agents import Network, State
 from mpidec.algorithms import ALGORITHMS, NIDS, Algorithm, Traits
 from mpidec.exchange.placement import Placement
+from mpidec.models.linear import Model
 from mpidec.objectives import REGULARIZERS
 from mpidec.objectives.regularizers import Regularizer
 from mpidec.objectives.smooth import AgentObjective
@@ -42,6 +43,8 @@ class Task:
     defaults: dict[str, float] = dataclasses.field(default_factory=dict)
     #: More columns of the history, as a function of the round.
     annotate: Callable[[int], dict[str, float]] | None = None
+    #: What makes predictions of x, for the result file.
+    model: Model | None = None
     #: More entries for the recorded configuration, and notes for the summary.
     about: dict[str, object] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)

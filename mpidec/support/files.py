@@ -40,6 +40,11 @@ def read_lines(path: str | Path, what: str) -> Iterator[str]:
         raise InputError(f"cannot read {what} {str(path)!r}: {error}") from None
 
 
+def as_text(cell: object) -> object:
+    """A cell for a CSV file. A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 @contextlib.contextmanager
 def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
     """Give an empty temporary file to write; on success it is synced and takes the place of ``path``.

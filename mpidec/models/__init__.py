@@ -1,0 +1,1 @@
+"""Fitted models: coefficients in the data's units, and predictions. Nothing here needs MPI or Numba."""
