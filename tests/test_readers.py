@@ -151,6 +151,7 @@ def test_binary_files(way):
         ("a.csv", csv().replace("2,2,2,0", "2,2,2,x"), "row 6: the label 'x' is text"),
         ("a.csv", csv().replace("1000", '"1,000"'), "line 5.*decimals or thousands"),
         ("a.csv", csv(separator=";", mark=",").replace("1000", "1.000"), "row 5, column 3.*has a point"),
+        ("a.csv", "a;y\n950;0\n1.169;1\n", "line 3: the point in '1.169' could mark decimals or thousands"),
         ("a.csv", csv().replace("1000", '"1000'), "line 5: a quotation mark"),
         ("a.csv", csv(labels=("no", "yes")).replace("yes", "Yes", 1), "letter case"),
         ("a.csv", csv(labels=("1", "1")), "every row has the label 1"),

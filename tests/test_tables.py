@@ -90,6 +90,7 @@ def test_shards_share_their_categories_and_set_the_number_of_agents():
         ({"a": AGE, "b": INCOME, "z": BUYS}, {"drop": ["b"]}, [AGE]),
         ({"doors": ["2", "3", "5more"] * 20, "z": BUYS}, {"categorical": "doors"}, np.tile(np.eye(3), 20)),
         ({"job": ["?", "a", "b"] * 20, "z": BUYS}, {"categorical": "1"}, np.tile(np.eye(3), 20)),
+        ({"on": ["FALSE", "true", "True"] * 20, "z": BUYS}, {}, np.tile([[1, 0, 0], [0, 1, 1]], 20)),
         ({"ink": ["#a0f", "#b0f", "#c0f"] * 20, "z": BUYS}, {}, np.tile(np.eye(3), 20)),
         ({"400": AGE, "410": INCOME, "1": BUYS}, {"header": True}, [AGE, INCOME]),
     ],

@@ -105,8 +105,9 @@ def storable(text: str) -> str:
 
 
 def category_of(cell: object) -> str:
-    """A cell as a category, where 3.0 is 3."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", storable(unicodedata.normalize("NFC", str(cell).strip())))
+    """A cell as a category. Programs differ in how they write 3.0 and TRUE, so those become 3 and True."""
+    text = storable(unicodedata.normalize("NFC", str(cell).strip()))
+    return text.capitalize() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def too_many_categories(name: str) -> InputError:

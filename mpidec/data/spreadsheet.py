@@ -46,11 +46,12 @@ class SpreadsheetTable(CellTable):
         if names and re.fullmatch(r"(Unnamed: 0)?", names[first]) and first + 1 < self.width:
             first += 1
         self.usable = list(range(first, self.width))
-        self.rows, self._has_commas, self._decimal_comma = 0, False, False
+        self.rows, self._has_commas, self._has_points, self._decimal_comma = 0, False, False, False
         self._mark = '"' if self._file.delimiter == "," else ","
         for _, line in self._body():
             self.rows += 1
             self._has_commas |= self._mark in line
+            self._has_points |= "." in line
 
     def _find_header(self, head: list[list[str]]) -> tuple[int, list[str]]:
         """How many rows lie above the data, and the names in the last of them."""
@@ -129,6 +130,26 @@ class SpreadsheetTable(CellTable):
             raise InputError(
                 f"{self.name}, line {doubtful[0]}: the comma in {doubtful[1]!r} could mark decimals or thousands. "
                 "Save the file with decimal points and no thousands separators"
+            )
+        if self._file.delimiter == ";" and self._has_points:
+            self._refuse_thousands_points()
+
+    def _refuse_thousands_points(self) -> None:
+        """Where semicolons are usual, a column of 950 and 1.169 is likelier to hold 1169 than a fraction."""
+        pointed: dict[int, tuple[int, str]] = {}
+        whole, numeric = set(), {*self._numeric, self._label}
+        for number, line in self._body():
+            for c, cell in enumerate(map(str.strip, self._file.cells([line])[0])):
+                if c in numeric and cell.isdigit():
+                    whole.add(c)
+                elif c in numeric and "." in cell and is_number(cell):
+                    if not _THOUSANDS.fullmatch(cell.replace(".", ",")):
+                        return
+                    pointed.setdefault(c, (number, cell))
+        if doubtful := [pointed[c] for c in pointed if c in whole]:
+            raise InputError(
+                f"{self.name}, line {doubtful[0][0]}: the point in {doubtful[0][1]!r} could mark decimals or "
+                "thousands. Remove any thousands separators, or save the file with commas between its cells"
             )
 
     def _grids(self, rows: np.ndarray, positions: list[int]) -> Iterator[tuple[Sequence[int], np.ndarray]]:

@@ -63,5 +63,5 @@ def notes_on(columns: Columns) -> list[str]:
     if unused := [repr(columns.names[c]) for c in columns.having("unused")]:
         notes.append(f"Left out, as an ID or by --drop: {listed(unused)}.")
     if coded := [f"{columns.names[c]!r} ({len(values):,})" for c, values in columns.categories.items()]:
-        notes.append(f"One-hot coded, with so many categories: {listed(coded)}.")
+        notes.append(f"Columns of categories, and how many each has: {listed(coded)}.")
     return notes
