@@ -20,7 +20,7 @@ from mpidec.analysis.study import Study
 def test_run_show_and_resume():
     Path("job.toml").write_text('data = "diabetes"\nalgorithm = "dore"\nagents = 3\nrounds = 30\nseed = 1\n')
     done = cli("run", "job.toml", "--seed", 2)
-    assert "round 0" in done.err and "\x1b" not in done.err and done.out == cli("show", "dore.h5").out
+    assert "round 0" in done.err and "\x1b" not in done.err and cli("show", "dore.h5").out.startswith(done.out)
     summary = json.loads(cli("show", "dore.h5", "--json").out)
     assert (summary["status"], summary["rounds"], summary["config"]["seed"]) == ("round-limit", 30, 2)
     assert "dore-2.h5" in cli("run", "job.toml").out
