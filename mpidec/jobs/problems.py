@@ -69,7 +69,7 @@ class LinearProblem:
         spread = _curvature_spread(transport, models)
         if spread > _HARMLESS_SPREAD and not scaling:
             notes.append(
-                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them (--standardize)."
+                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them."
             )
         if schema.classes and outputs == 1:
             notes.append(f"The positive class is {show_label(schema.classes[1])}.")
