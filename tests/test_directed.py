@@ -101,7 +101,7 @@ def test_mixing_matrices_and_given_weights():
     expected = lazy @ (X0 - STEP * grad(X0)) / lazy.sum(1, keepdims=True)
     assert error(iterates(md.PushSum(STEP), UNBALANCED, weights=lazy, rounds=1), expected) < 1e-14
     assert error(iterates(md.PushSum(STEP), None, weights=lazy, directed=True, rounds=1), expected) < 1e-14
-    with pytest.raises(md.InputError, match="rows sum to 1, but only its columns"):
+    with pytest.raises(md.InputError, match="must all sum to 1, but only its columns"):
         iterates(md.PushPull(STEP), UNBALANCED, weights=lazy)
 
 
@@ -238,3 +238,42 @@ def test_the_command_reads_shows_and_draws_direction():
     assert (~image.mask).tolist() == [[False, True, True], [False, False, True], [True, False, False]]
     panels = draw_graphs(md.graphs.resolve("one-peer", agents=8)).axes
     assert [len(panel.patches) for panel in panels] == [8, 8, 8]
+
+
+def _spheres(i):
+    return md.Smooth(lambda x: np.sum((x - i) ** 2) / 2, lambda x: x - i, L=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_push_sum_is_stable_when_most_links_fail(seed):
+    def local(i):
+        return md.Smooth(lambda x: np.sum((x - i) ** 2) / 2, lambda x: x - i, L=1, mu=1)
+
+    options = {"graph": "directed-random", "agents": 16, "link_failure": 0.7, "seed": seed, "rounds": 1500}
+    assert md.solve(local, np.zeros(1), md.PushSum(), **options).x == pytest.approx(7.5, abs=0.1)
+
+
+@pytest.mark.parametrize(("idle_rounds", "most_rounds"), [(2, 1000), (5, 2500), (30, 20_000)])
+def test_push_pull_is_damped_when_halves_seldom_meet(idle_rounds, most_rounds):
+    graphs = [nx.Graph([(0, 1), (2, 3)])] * idle_rounds + [nx.Graph([(1, 2)])]
+    result = md.solve(_spheres, np.zeros(1), md.PushPull(), graph=graphs, rounds=most_rounds)
+    assert result.status == "converged" and result.x == pytest.approx(1.5, abs=1e-6)
+
+
+def test_the_default_step_is_not_misled_by_the_first_rounds():
+    def graph(k):
+        return nx.complete_graph(12) if k < 3 else nx.cycle_graph(12, nx.DiGraph)
+
+    assert md.solve(_spheres, np.zeros(1), md.GradientTracking(), graph=graph).x == pytest.approx(5.5, abs=1e-6)
+
+
+def test_waiting_for_an_edge_is_not_a_stall():
+    graphs = [nx.Graph([(0, 1), (2, 3)])] * 1000 + [nx.Graph([(1, 2)])]
+    assert md.solve(_spheres, np.zeros(1), md.PushPull(0.3), graph=graphs, rounds=900).status == "round-limit"
+
+
+@pytest.mark.parametrize("stochastic", ["rows", "columns"])
+def test_push_pull_says_what_a_given_matrix_lacks(stochastic):
+    weights = md.mixing_matrix(UNBALANCED, stochastic=stochastic)
+    with pytest.raises(md.InputError, match=f"only its {stochastic} do: leave the weights out"):
+        md.solve(_spheres, np.zeros(1), md.PushPull(), graph=UNBALANCED, weights=weights)

@@ -116,7 +116,7 @@ def test_what_libraries_write(name):
     ("text", "edges"),
     [
         ("5 4\n0 1\n1 2\n2 3\n3 4\n", [[0, 1], [1, 2], [2, 3], [3, 4]]),
-        ("4 3\n1 2\n2 3\n2 4\n", [[0, 1], [1, 2], [1, 3]]),
+        ("4 3\n1 2\n2 3\n3 4\n", [[0, 1], [1, 2], [2, 3]]),
         ("source target\n2 1\n1 0\n", [[0, 1], [1, 2]]),
         ("1 2\n0 1\n0 2\n", [[0, 1], [0, 2], [1, 2]]),
         ("2 1\n0 1\n", [[0, 1], [1, 2]]),
@@ -143,6 +143,8 @@ def test_direction_follows_the_header_and_konects_comment():
     ("text", "message"),
     [
         ("3 2\n2 1\n1 0\n", "line 1: '3 2' may count.*source target"),
+        ("3 2\n1 2\n1 3\n", "may count"),
+        ("4 3\n1 2\n2 3\n1 4\n", "may count"),
         ("6 4\n0 1\n1 2\n2 3\n3 4\n", "may count"),
         ("5 9\n0 1 0.5\n1 2 0.5\n", "counts 5 nodes and 9 edges, but 3 and 2"),
         ("0 1 2\n1 2 3\n2 3 1\n", "may be a matrix"),

@@ -139,3 +139,11 @@ def test_run_takes_objects_as_solve_does():
     assert "written from Python" in cli("resume", "run.h5", code=2).err
     with pytest.raises(md.InputError, match="data must be text"):
         md.run(data=np.eye(3))
+
+
+def test_a_master_worker_subclass_without_a_stepsize_is_told_so():
+    class Plain(MasterWorker):
+        pass
+
+    with pytest.raises(md.InputError, match="Plain has no default stepsize"):
+        md.solve(lambda i: md.Smooth(lambda x: x @ x / 2, lambda x: x, L=1), np.ones(3), Plain(), agents=3)

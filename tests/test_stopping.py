@@ -249,3 +249,18 @@ def test_objective_and_stationarity_belong_to_one_point(name, d):
 def test_a_well_conditioned_run_sends_no_vector_to_learn_that_it_is_near(name, monkeypatch):
     monkeypatch.setattr("mpidec.runner.nearness._Newton", None)
     assert md.solve(centres(5000, np.geomspace(0.1, 1, 5000)), np.zeros(5000), name, agents=4).status == "converged"
+
+
+def test_a_solution_at_zero_is_recognised_as_soon_as_any_other():
+    curvatures, centres = np.linspace(0.05, 1, 4), np.array([[1.0, 2, -1, 3], [-1, -2, 1, -3]] * 2)
+
+    def rounds(solution):
+        def local(i):
+            centre = centres[i] + solution
+            return md.Smooth(lambda x: curvatures @ (x - centre) ** 2 / 2, lambda x: curvatures * (x - centre), L=1)
+
+        result = md.solve(local, np.full(4, solution + 1), md.NIDS(), agents=4)
+        assert result.status == "converged" and result.x == pytest.approx(solution, abs=1e-5)
+        return result.rounds
+
+    assert rounds(0.0) <= 1.1 * rounds(1.0)

@@ -89,7 +89,7 @@ def test_a_users_module_with_dropout_and_batch_norm_resumes_on_other_ranks(idx):
     )
     cli("run", *job, "--rounds", 12, "--out", "whole.h5", env=one)
     cli("run", *job, "--rounds", 7, "--out", "parts.h5", "-n", 3, env=one)
-    cli("resume", "parts.h5", "--rounds", 12, env=one)
+    cli("resume", "parts.h5", "--problem", "mine.Net:lr=0.05", "--rounds", 12, env=one)
     assert_same_run(md.load("parts.h5"), md.load("whole.h5"), traffic=False)
 
 

@@ -31,7 +31,9 @@ def draw_graphs(graphs: GraphSequence, into: SubFigure | None = None) -> Figure:
     for k in range(rounds):
         panel = canvas.add_subplot(rows, columns, k + 1, aspect="equal")
         _draw(graphs.snapshot(k), positions, panel)
-        panel.set_title(f"round {k}" * graphs.changing, fontsize=10)
+        if graphs.changing:  # the layouts lie within 1 of the origin
+            panel.set(xlim=(-1.35, 1.35), ylim=(-1.25, 1.25))
+            panel.set_title(f"round {k}", fontsize=10)
     return canvas if isinstance(canvas, Figure) else canvas.figure
 
 

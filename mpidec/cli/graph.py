@@ -31,7 +31,7 @@ def graph(
 
     count, name = 10 if agents is None else agents, name or named
     graphs = resolve(name, weights, count, fit=agents is not None, directed=directed, link_failure=link_failure)
-    print(f"{name or 'ring'}: {graphs.agents} agents, {_edges_and_degrees(graphs)}")
+    print(f"{name or 'ring'}: {graphs.agents} agent{'s' * (graphs.agents != 1)}, {_edges_and_degrees(graphs)}")
     if graphs.symmetric:
         _report_spectrum(graphs, weights or "metropolis")
     else:
@@ -46,10 +46,10 @@ def graph(
 
 def _edges_and_degrees(graphs: "GraphSequence") -> str:
     def span(values: list[int]) -> str:
-        return f"{min(values)} to {max(values)}"
+        return f"{min(values)} to {max(values)}" if min(values) < max(values) else str(values[0])
 
     counts = [len(snapshot.pairs) for snapshot in graphs.snapshots]
-    edges = f"{counts[0] if len(set(counts)) == 1 else span(counts)} {'directed ' * graphs.directed}edges"
+    edges = f"{span(counts)} {'directed ' * graphs.directed}edge{'s' * (max(counts) != 1)}"
     sent, heard = ([int(d) for snapshot in graphs.snapshots for d in snapshot.degrees()[side]] for side in (0, 1))
     degrees = f"out-degrees {span(sent)}, in-degrees {span(heard)}" if graphs.directed else f"degrees {span(sent)}"
     turns = " in each round" if graphs.function else f" in each of {len(counts)} graphs" * (len(counts) > 1)
@@ -113,7 +113,7 @@ def _report_trial(graphs: "GraphSequence") -> None:
     sums = graphs.snapshots[0].sums
     found = survey(graphs, "both" if graphs.balanced else "columns" if sums == "both" else sums)
     outcome = "brings" if found.agreed else "does not bring"
-    print(f"\naveraging {outcome} the agents 10,000 times closer in {found.rounds:,} rounds")
+    print(f"\naveraging {outcome} the agents 10,000 times closer in {found.rounds:,} round{'s' * (found.rounds != 1)}")
     print(f"weights: {'doubly stochastic' if graphs.balanced else 'row- or column-stochastic, as the method needs'}")
     traits = {name: Traits.of(make()) for name, make in ALGORITHMS.parts.items()}
     print("methods: " + ", ".join(name for name, known in traits.items() if not known.master and known.suits(graphs)))

@@ -116,7 +116,7 @@ class Exchange:
             self._bind(v)
         route = self.route
         route.messages += 1
-        route.plain += self._width
+        route.uncoded += self._width
         if expecting:
             self._requests = self._start(self._sends, self._receives)
         else:

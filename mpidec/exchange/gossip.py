@@ -54,7 +54,7 @@ class Gossip:
         """Start sending each agent's row. ``v`` becomes Q(v), and must not change until the wait is over."""
         self._sent = v
         if self._whole:
-            self._last.send(v, True)
+            self._last.send(v, expecting=True)
             return
         for _, exchange in self._pieces:
             exchange.expect()

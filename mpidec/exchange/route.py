@@ -25,7 +25,7 @@ class Route:
     rows
         For each edge that ends here, by receiver and then sender, the row that holds what was sent: this rank's
         own senders are numbered first, and then the ``sources``. Sums in this order do not depend on placement.
-    messages, plain, coded, coded_bytes
+    messages, uncoded, coded, coded_bytes
         What has been sent on each edge that starts here: how often; the coordinates sent as they are, and
         through a codec; and the latter's bytes, for each sender.
     """
@@ -55,7 +55,7 @@ class Route:
         self.rows = np.where(remote, len(senders) + np.searchsorted(sources, heard), heard - senders.start)
         self._receivers, self._weights = edges.receivers[incoming], edges.weights[incoming]
 
-        self.messages = self.plain = self.coded = 0
+        self.messages = self.uncoded = self.coded = 0
         self.coded_bytes = [0] * len(senders)
 
     @cached_property
@@ -69,12 +69,12 @@ class Route:
     def totals(self) -> tuple[int, int]:
         """Bytes and coordinates, over all edges that start here."""
         edges, coded = len(self._outgoing), sum(map(int.__mul__, self._fan_out, self.coded_bytes))
-        return edges * self.plain * self._dtype.itemsize + coded, edges * (self.plain + self.coded)
+        return edges * self.uncoded * self._dtype.itemsize + coded, edges * (self.uncoded + self.coded)
 
     def counts(self) -> np.ndarray:
         """A row for each edge that starts here and has been used: sender, receiver, bytes and messages."""
         edges = self._outgoing[: None if self.messages else 0]
-        sizes = np.array(self.coded_bytes, np.int64) + self.plain * self._dtype.itemsize
+        sizes = np.array(self.coded_bytes, np.int64) + self.uncoded * self._dtype.itemsize
         return np.column_stack([edges, sizes[edges[:, 0] - self._senders.start], np.full(len(edges), self.messages)])
 
 

@@ -218,9 +218,9 @@ def _after_counts(name: str, rows: list[Row], columns: Columns) -> EdgeList | No
     if shaped_as_an_edge and (n in numbers or m in numbers):  # as an edge, the line would join the graph
         if m == 1 or max(numbers) >= base + n:
             return None
-        # If all other edges give the smaller node first, this line is not one of them.
-        untidy = any(int(u) > int(v) for u, v in edges if (v, u) not in edges)
-        if has_gaps or (untidy and n > m and (n, m) not in edges):
+        # If n is no node, and all other edges give the smaller node first, this line is not one of them.
+        may_be_an_edge = n in numbers or any(int(u) > int(v) for u, v in edges if (v, u) not in edges)
+        if has_gaps or (may_be_an_edge and n > m and not edges & {(n, m), (m, n)}):
             raise InputError(
                 f"{name}, line {rows[0][0]}: {' '.join(cells)!r} may count the nodes and edges, or be an edge. "
                 "Delete it if it counts them, and otherwise put the line 'source target' above it"

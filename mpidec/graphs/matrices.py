@@ -42,7 +42,7 @@ def weighted_by(matrix: "csr_array", graph: Snapshot) -> Snapshot:
         raise InputError(f"W has {matrix.shape[0]} rows, but the graph has {n} nodes")
     if not graph.directed:
         matrix = _symmetric(matrix)
-    sums = _unit_sums(matrix)
+    sums = _unit_sums(matrix, graph.directed)
     receivers, senders = matrix.nonzero()
     in_question = senders != receivers if graph.directed else senders < receivers
     if (stray := in_question & ~np.isin(senders.astype(np.int64) * n + receivers, graph.pairs @ [n, 1])).any():
@@ -64,11 +64,15 @@ def _symmetric(matrix: "csr_array") -> "csr_array":
     return (matrix + matrix.T) / 2
 
 
-def _unit_sums(matrix: "csr_array") -> Stochastic:
+def _unit_sums(matrix: "csr_array", directed: bool) -> Stochastic:
     rows_off, columns_off = (
         np.abs(matrix.sum(axis=axis) - 1) > _ROUNDING * (matrix != 0).sum(axis=axis).clip(1) for axis in (1, 0)
     )
     if rows_off.any() and columns_off.any():
-        row = rows_off.argmax()
-        raise InputError(f"each row of W must sum to 1, but row {row} sums to {matrix.sum(axis=1)[row]:g}")
+        row, column = rows_off.argmax(), columns_off.argmax()
+        wrong_row = f"row {row} sums to {matrix.sum(axis=1)[row]:g}"
+        if not directed:
+            raise InputError(f"each row of W must sum to 1, but {wrong_row}")
+        wrong_column = f"column {column} to {matrix.sum(axis=0)[column]:g}"
+        raise InputError(f"each row of W, or each column, must sum to 1, but {wrong_row} and {wrong_column}")
     return "rows" if columns_off.any() else "columns" if rows_off.any() else "both"

@@ -21,7 +21,7 @@ def imports_of(text: str | None) -> list[str]:
 
 def source_digests(job: Job) -> list[str]:
     """Digests of the modules that the job names, and of those that they import from their own folder."""
-    modules = {name.rpartition(".")[0] for part in PARTS for name in imports_of(getattr(job, part))}
+    modules = {name.rpartition(".")[0] for part in PARTS for name in imports_of(vars(job)[part])}
     files = {file for module in modules for file in _source_files(module)}
     return sorted(hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files)
 

@@ -41,7 +41,8 @@ def config_of(algorithm: Algorithm, f: Functions, task: Task, settings: Settings
     if inexact and traits.schedule is None and not task.training_state:
         cause = "With mini-batches, " * stochastic + method["algorithm"]
         if method["parameters"].get("decay"):
-            notes.append(f"{cause} nears the solution only as its stepsize decays.")
+            remedy = "" if stochastic else "; push-pull is exact"
+            notes.append(f"{cause} nears the solution only as its stepsize decays{remedy}.")
         else:
             notes.append(f"{cause} at a fixed stepsize only reaches a neighbourhood of the solution.")
     return {

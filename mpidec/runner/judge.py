@@ -77,25 +77,30 @@ class Judge:
             return "the iterates overflowed"
         overall, lately = _GROWN if last else _BLOWN_UP
         gradient_then, size_then = self._peaks_by(k / 2)
-        comparable = k > 1 and (last or any(0 < at <= k / 2 for at, _, _ in self.peaks))
+        has_a_past = k > 1 and (last or any(0 < at <= k / 2 for at, _, _ in self.peaks))
         early_size = next((size for _, _, size in self.peaks if size), math.inf)
+
         centre = math.hypot(*reading.sketch.tolist())
-        scattered = reading.disagreement > max(overall * early_size, lately * size_then, 10 * centre)
-        if comparable and scattered:
+        if has_a_past and reading.disagreement > max(overall * early_size, lately * size_then, 10 * centre):
             return f"the agents' disagreement grew {reading.disagreement / early_size:.1e} times"
-        start, growth = self.first_objective, reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
-        growing = comparable and growth > overall and reading.gradient > lately * gradient_then
-        if reading.objective < start:
-            unbounded = growing and reading.size > overall**2 * max(early_size, 1)
-            return (
-                f"x grew to {reading.size:.1e} as the objective fell, as if it had no minimum," if unbounded else None
-            )
-        if growing:
+
+        growth = reading.gradient / self.gradient_scale if self.gradient_scale else 1.0
+        is_growing = has_a_past and growth > overall and reading.gradient > lately * gradient_then
+        if reading.objective < self.first_objective:
+            if is_growing and reading.size > overall**2 * max(early_size, 1):
+                return f"x grew to {reading.size:.1e} as the objective fell, as if it had no minimum,"
+            return None
+        if is_growing:
             return f"the gradients grew {growth:.1e} times"
-        thrown = reading.size > 2 * self.first_size and (0.1 if start else 10) < growth <= overall
-        if last and thrown and 9 * abs(start) < reading.objective - start < math.inf:
-            return f"the objective rose from {start:.4g} to {reading.objective:.4g}"
+        if last and growth <= overall and self._was_thrown_out(reading, growth):
+            return f"the objective rose from {self.first_objective:.4g} to {reading.objective:.4g}"
         return None
+
+    def _was_thrown_out(self, reading: Reading, growth: float) -> bool:
+        """A loss with bounded gradients diverges by ending far out, ten times as high, and still on a slope."""
+        start = self.first_objective
+        is_far_out, is_on_a_slope = reading.size > 2 * self.first_size, growth > (0.1 if start else 10)
+        return is_far_out and is_on_a_slope and 9 * abs(start) < reading.objective - start < math.inf
 
     def may_be_near(self, k: int, residual: float, tol: float) -> bool:
         """Whether the distance is worth measuring: the residual is small, and much has changed since a doubt."""

@@ -181,7 +181,7 @@ class Loop:
         )
 
     def _distance(self, x: np.ndarray, rounds: int) -> Distance:
-        largest_size = self._stopping.judge.size_scale if self._root else 0.0
+        largest_size = self._transport.announce(self._stopping.judge.size_scale if self._root else 0.0)
         return measure_distance(self._run.f, x, self._run.config["tol"], rounds, largest_size)
 
     def _row(self, reading: Reading | None) -> Row:

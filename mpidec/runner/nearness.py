@@ -55,7 +55,7 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
     ``largest_size`` is the largest norm of an iterate so far. It gives the unit where the solution is zero.
     """
     net, accuracy = f.net, 0.4 * math.sqrt(tol)
-    near = Surroundings(f, x.astype(float), accuracy)
+    near = Surroundings(f, x.astype(float), accuracy, largest_size)
     allowed = accuracy * typical_norm(near.x, near.intercepts)
     if len(x) > 1 and np.count_nonzero(x) == 1:  # the others may be slopes that have yet to move
         allowed = min(allowed, accuracy / max(norm(near.x), 1))

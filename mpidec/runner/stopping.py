@@ -58,9 +58,12 @@ class Stopping:
         return self.judge.residual(reading) * self._caution
 
     def _is_at_rest(self, k: int, reading: Reading) -> bool:
-        rounding = float(np.finfo(self._dtype).eps) * (reading.size + self._stepsize * reading.gradient)
-        scheduled = k == self.judge.next_record
-        return self._can_stall and scheduled and self.judge.is_at_rest(k, reading, self.residual(reading), rounding)
+        """Whether rounding holds x still. With a large residual, x is only waiting for an edge or a coin."""
+        epsilon = float(np.finfo(self._dtype).eps)
+        if not self._can_stall or k != self.judge.next_record or self.judge.residual(reading) > 30 * epsilon**0.5:
+            return False
+        rounding = epsilon * (reading.size + self._stepsize * reading.gradient)
+        return self.judge.is_at_rest(k, reading, self.residual(reading), rounding)
 
     def needs_distance(self, k: int, reading: Reading) -> bool:
         """Whether the verdict on this record depends on how far x is from the solution."""

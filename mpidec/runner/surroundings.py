@@ -21,12 +21,12 @@ EPSILON = float(np.finfo(float).eps)
 class Surroundings:
     """All ranks make the same calls, but for ``product``. No function is called outside the regulariser's domain."""
 
-    def __init__(self, f: Functions, x: np.ndarray, accuracy: float) -> None:
+    def __init__(self, f: Functions, x: np.ndarray, accuracy: float, largest_size: float) -> None:
         self._f, self.net, self.x = f, f.net, x
         self.random = np.random.default_rng(0).standard_normal(len(x))
         self.intercepts = intercepts_of(f)
-        #: Curvature is taken over the distance that is in question.
-        self._reach = accuracy * (norm(x) or 1.0)
+        #: Curvature is taken over the distance that is in question. Near zero that would be lost in rounding.
+        self._reach = accuracy * (max(norm(x), 1e-3 * min(largest_size, 1.0)) or 1.0)
         self._agents, self._takes_float64 = range(len(f.objectives)), True
         self._gradients = self._rows([self._first_gradient(i) for i in self._agents], len(x))
         #: The root mean square of the agents' gradients, which may cancel in their mean.

@@ -127,7 +127,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def _checked(self, algorithm: Algorithm) -> Algorithm:
         traits = Traits.of(algorithm)
         if isinstance(algorithm, GradientTracking):
-            raise InputError("gradient tracking needs a gradient in the middle of its round: use nids or push-pull")
+            raise InputError("gradient tracking needs a gradient in the middle of its round: use push-pull")
         if traits.stepsize or traits.schedule:
             raise InputError("set the learning rate with lr= and a scheduler, not with the algorithm's stepsize")
         kinds = {parameter.dtype for parameter in self._parameters}

@@ -59,18 +59,18 @@ class NIDS(Decentralized):
             gains = np.resize(self._gains, net.agents)
             gain, coupling = gains[net.local.start : net.local.stop], defaults.nids_coupling(net, gains)
         x, y, u = net.x0(), net.zeros(), net.scratch()
-        z, v = (net.x0(), net.scratch()) if net.regularized else (x, u)  # without a prox they are the same
+        z, v = (net.x0(), net.scratch()) if net.regularized else (x, u)  # without a prox, z = x and so v = u
         gossip = net.gossip(lambda_min=self.lambda_min)
-        return State(x=x, y=y, z=z, u=u, v=v, gossip=gossip, gain=gain, coupling=coupling)
+        return State(x=x, y=y, z=z, u=u, v=v, gossip=gossip, gain=gain, coupling=coupling, has_prox=net.regularized)
 
     def step(self, s: State, f: Functions, k: int) -> None:
         x, y, z, u, v, gossip = s.x, s.y, s.z, s.u, s.v, s.gossip
         stepsize = self.stepsize_in(k)
         alpha, c = stepsize * s.gain, s.coupling / (2 * stepsize)  # with one stepsize for all, c = 1 / (2 alpha)
         f.gradient_step(u, x, alpha, y)
-        if v is not u:
+        if s.has_prox:
             combine(v, (-1.0, z), (1.0, x), (1.0, u))
         gossip.start(v)
-        gossip.update((y, y, c), (z, u, -alpha * c))
-        if z is not x:
+        gossip.update((y, y, c), (z, u, -alpha * c))  # y = y + c D(v) and z = u - alpha c D(v), in one pass
+        if s.has_prox:
             f.prox(z, alpha, out=x)

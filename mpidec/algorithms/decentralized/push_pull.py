@@ -5,6 +5,7 @@ from mpidec.agents import Functions, Network, State
 from mpidec.algorithms.base import Method
 from mpidec.algorithms.decentralized.trial_step import stepsize_by_trial
 from mpidec.kernels import combine
+from mpidec.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class PushPull(Method):
     graphs = "any"
 
     def configure(self, f: Functions, net: Network) -> Self:
+        sums = net.graphs.snapshots[0].sums
+        if sums != "both":
+            raise InputError(
+                f"Push-Pull uses a given W for both R and C, so its rows and its columns must all sum to 1, but "
+                f"only its {sums} do: leave the weights out"
+            )
         return self._defaults(stepsize=lambda: stepsize_by_trial(PushPull(1.0), f, net))
 
     def init(self, net: Network) -> State:

@@ -1,10 +1,12 @@
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
+
+import numpy as np
 
 from mpidec.agents import Functions, Network, State
 from mpidec.algorithms.base import AUTO, Method
 from mpidec.algorithms.decentralized import defaults
-from mpidec.kernels import combine
+from mpidec.kernels import Coefficient, combine
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,19 @@ class PushSum(Method):
     Parameters
     ----------
     stepsize
-        alpha; by default half of the least weight w over L, and less where mixing is slow.
+        alpha; by default half of the least weight w over L, and less where mixing is slow. Where some weights
+        are tiny, that makes the method slow, and Push-Pull is the remedy.
     decay
         The step of round k is alpha / (1 + k / decay), and 0 keeps it fixed. If the stepsize and the schedule
         are left to mpidec, it decays so that the error falls as 1/k.
+    limit
+        An agent moves by alpha / w times its gradient, and where links fail at random, w can fall very low.
+        So its alpha is held to w times this: 1/L if the stepsize is left to mpidec. 0 sets no limit.
     """
 
     _: KW_ONLY
     decay: float = AUTO
+    limit: float = AUTO
 
     proximal = False
     graphs = "any"
@@ -40,12 +47,15 @@ class PushSum(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._number("decay", above=False)
+        self._number("limit", above=False)
 
     def configure(self, f: Functions, net: Network) -> Self:
-        if self.decay is None and (self.stepsize is not None or self.schedule is not None):
-            return replace(self, decay=0.0).configure(f, net)
-        method = self._defaults(stepsize=lambda: defaults.push_sum_stepsize(f, net))
-        return method._defaults(decay=lambda: defaults.push_sum_decay(f, method.stepsize))
+        chosen = self.stepsize is not None
+        method = self._defaults(
+            stepsize=lambda: defaults.push_sum_stepsize(f, net), limit=lambda: 0.0 if chosen else 1 / f.constants.L
+        )
+        steady = chosen or self.schedule is not None
+        return method._defaults(decay=lambda: 0.0 if steady else defaults.push_sum_decay(f, method.stepsize))
 
     def init(self, net: Network) -> State:
         C, C_for_w = net.gossip(stochastic="columns"), net.gossip(stochastic="columns", width=1)
@@ -54,7 +64,9 @@ class PushSum(Method):
 
     def step(self, s: State, f: Functions, k: int) -> None:
         x, w, v, new_w = s.x, s.w, s.v, s.new_w
-        alpha = self.stepsize_in(k) / (1 + k / self.decay if self.decay else 1)
+        alpha: Coefficient = self.stepsize_in(k) / (1 + k / self.decay if self.decay else 1)
+        if self.limit:
+            alpha = np.minimum(alpha, self.limit * w[:, 0])
         u = combine(s.u, (-alpha, f.borrow_grad(x, s.u)), (w[:, 0], x))  # the old v is w x
         s.C.start(u)
         s.C_for_w.start(w)

@@ -21,6 +21,11 @@ _STEPS = 2 ** (1 - np.arange(44) / 2)
 #: The chances that an agent has its largest curvature in a trial, and not the least.
 _STIFF_SHARES = (0.0, 1.0, 0.8, 0.5, 0.5, 0.5, 0.2, 0.2)
 _LEAST_ROUNDS, _AGENT_ROUNDS = 200, 500_000
+#: How many times shorter than an unstable step the default is: about half, and less for a graph that never
+#: repeats, whose rounds to come may be worse than those tried.
+_MARGIN, _RANDOM_MARGIN = 1.9, 2.7
+#: An error this small is rounding.
+_SOLVED = 1e-12
 
 
 def stepsize_by_trial(unit_method: Algorithm, f: Functions, net: Network) -> float:
@@ -37,34 +42,49 @@ def stepsize_by_trial(unit_method: Algorithm, f: Functions, net: Network) -> flo
 
 def _best_step(method: Algorithm, graphs: GraphSequence, found: Survey, stiffest: np.ndarray, softest: float) -> float:
     rounds = max(min(3 * found.rounds, _AGENT_ROUNDS // graphs.agents), _LEAST_ROUNDS)
-    rates = _worst_rates(method, graphs, stiffest, softest, rounds)
-    # Too short a trial cannot show a slow instability. On a directed graph the limit is half of a directed ring's.
-    is_long_enough = found.agreed and rounds >= found.rounds
-    limit = 1.0 if is_long_enough else 0.7 * found.gap**1.5 if graphs.directed else found.gap
+    each_rate = _rates(method, graphs, stiffest, softest, rounds)
+    rates, stiff_rates = each_rate.min(axis=1), each_rate[:, _STIFF_SHARES.index(1.0)]
+    limit = 1.0 if found.agreed and rounds >= found.rounds else _step_safe_on_a_ring(found.gap, graphs.directed)
     # Very short steps make too little progress to measure, which is not instability.
     shortest_unstable = _STEPS[(rates <= 0) & (1e-3 * limit < _STEPS)].min(initial=2 * _STEPS[0])
-    margin = 1.9 if graphs.period else 2.7  # the rounds to come of a random graph may be worse than those tried
-    safe = np.flatnonzero(min(limit, shortest_unstable / margin) >= _STEPS)
+    margin = _MARGIN if graphs.period else _RANDOM_MARGIN
+    # A step can be stable and yet hardly damped, and so far slower on an easy problem than a shorter one.
+    undamped = (_STEPS[stiff_rates.argmax()] < _STEPS) & (stiff_rates < stiff_rates.max() / 8)
+    safe = np.flatnonzero((min(limit, shortest_unstable / margin) >= _STEPS) & ~undamped)
     return float(_STEPS[safe[rates[safe].argmax()]]) if len(safe) else min(limit, _STEPS[-1])
 
 
-def _worst_rates(
-    method: Algorithm, graphs: GraphSequence, stiffest: np.ndarray, softest: float, rounds: int
-) -> np.ndarray:
-    """For each step, the least rate at which any trial's error fell in the second half of the rounds."""
-    n, rng = graphs.agents, np.random.default_rng(0)
-    stiff = rng.random((n, len(_STIFF_SHARES))) < _STIFF_SHARES
+def _step_safe_on_a_ring(gap: float, directed: bool) -> float:
+    """For a trial too short to show a slow instability. A directed ring with this gap is stable to twice this."""
+    return 0.7 * gap**1.5 if directed else gap
+
+
+def _rates(method: Algorithm, graphs: GraphSequence, stiffest: np.ndarray, softest: float, rounds: int) -> np.ndarray:
+    """For each step and each trial, the rate at which the error fell in the second half of the rounds.
+
+    An error can swing with the graph's period, so each half is known by the largest in its own second half.
+    """
+    n, rng, trials = graphs.agents, np.random.default_rng(0), len(_STIFF_SHARES)
+    stiff = rng.random((n, trials)) < _STIFF_SHARES
     curvatures = np.where(stiff, np.maximum(stiffest, softest)[:, np.newaxis], softest)
-    products = (_STEPS[:, np.newaxis] * curvatures[:, np.newaxis]).reshape(n, -1)
-    x0 = np.tile(1 + rng.standard_normal((n, len(_STIFF_SHARES))), len(_STEPS))
+    pulls = rng.standard_normal((n, trials))
+    pulls -= pulls.mean(axis=0)  # the agents want different things, and the solution is still 0
+    slopes, offsets = ((_STEPS[:, np.newaxis] * each[:, np.newaxis]).reshape(n, -1) for each in (curvatures, pulls))
+    x0 = np.tile(1 + rng.standard_normal((n, trials)), len(_STEPS))
     net = Network(Transport(), Placement(n, 1), x0, graphs)
-    f = Functions(net, [Smooth(value=np.sum, grad=row.__mul__) for row in products])
-    state, sizes = method.init(net), []
+    f = Functions(net, [_quadratic(slope, offset) for slope, offset in zip(slopes, offsets, strict=True)])
+    state, errors = method.init(net), np.zeros((4, net.d))
     with np.errstate(all="ignore"):
-        for half in (range(rounds // 2), range(rounds // 2, rounds)):
-            for net.wire.round in half:  # noqa: B020
-                method.step(state, f, net.round)
-            sizes.append(np.abs(state.x).max(axis=0))
-        # An error that has reached rounding level fell at least this fast.
-        rates = np.where(sizes[1] < 1e-12, 27 / rounds, np.log(sizes[0] / sizes[1]) / (rounds - rounds // 2))
-    return np.nan_to_num(rates, nan=-np.inf).reshape(len(_STEPS), -1).min(axis=1)
+        for k in range(rounds):
+            net.wire.round, quarter = k, 4 * k // rounds
+            method.step(state, f, k)
+            if quarter % 2:
+                errors[quarter] = np.maximum(errors[quarter], np.abs(state.x).max(axis=0))
+        earlier, later = errors[1], errors[3]
+        rates = np.where(later < _SOLVED, -np.log(_SOLVED) / rounds, np.log(earlier / later) / (rounds / 2))
+    return np.nan_to_num(rates, nan=-np.inf).reshape(len(_STEPS), trials)
+
+
+def _quadratic(slope: np.ndarray, offset: np.ndarray) -> Smooth:
+    """Only its gradient is used."""
+    return Smooth(value=np.sum, grad=lambda x: slope * x + offset)

@@ -8,7 +8,7 @@ while workers still encode the last. Sharding the master only deals the pieces o
 from collections import deque
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -81,7 +81,12 @@ class MasterWorker(Compressing):
             s.pipeline.send(piece)
         s.pipeline.finish(f, self.stepsize_in(k))
 
-    # The state.
+    # Parameters and state.
+
+    def configure(self, f: Functions, net: Network) -> Self:
+        if self.stepsize is None:
+            raise InputError(f"{type(self).__name__} has no default stepsize: pass stepsize=, or write configure")
+        return self
 
     def columns(self, net: Network) -> list[slice]:
         """The pieces. A codec without blocks, such as top-k, then acts on each rank's share by itself."""
