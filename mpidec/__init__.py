@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mpidec.transport.departure import rank  # noqa: F401
 
 _MODULES = {
-    "algorithms": "DGD EXTRA NIDS GradientTracking PushSum PushPull APAPC LEAD CHOCO "
+    "algorithms": "LBFGS DGD EXTRA NIDS GradientTracking PushSum PushPull APAPC LEAD CHOCO "
     "DSGD QSGD MemSGD DoubleSqueeze DIANA EF21 DORE",
     "runner": "solve",
     "support.errors": "InputError",

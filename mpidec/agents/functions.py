@@ -6,9 +6,11 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpidec.agents.coordinates import Coordinates, coordinates_of
 from mpidec.agents.curvature import Curvature
 from mpidec.agents.network import Network
 from mpidec.kernels import Coefficient, combine
+from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.regularizers import Regularizer, Separable, apply_prox
 from mpidec.objectives.smooth import AgentObjective, Smooth, sampler_of
 from mpidec.support import keys
@@ -28,6 +30,8 @@ class Functions:
     ----------
     constants
         L, mu and their pooled forms, for default parameters.
+    coordinates
+        Those in which the method works: x's own, unless it has called ``use_model_coordinates``.
     agent
         The agent whose function is running, for a failure report.
     seconds
@@ -40,6 +44,7 @@ class Functions:
     def __init__(self, net: Network, objectives: Sequence[AgentObjective]) -> None:
         self.net, self.objectives, self.regularizer = net, objectives, net.regularizer
         self.constants = Curvature(net, objectives, self.full_gradient)
+        self.coordinates = Coordinates()
         self.agent: int | None = None
         self.seconds = 0.0
         self.keeps_subgradient = False
@@ -80,6 +85,26 @@ class Functions:
     def gradient_step(self, out: np.ndarray, x: np.ndarray, stepsize: Coefficient, y: np.ndarray) -> np.ndarray:
         """``out = x - stepsize (grad(x) + y)``, with no array for the gradient. Returns ``out``."""
         return combine(out, (-stepsize, self._evaluate(x, out, self._lends, False)), (-stepsize, y), (1.0, x))
+
+    def values_and_gradients(self, x: np.ndarray, values: np.ndarray, out: np.ndarray, may_fail: bool) -> None:
+        """Each agent's exact value and gradient at one point. If that ``may_fail`` to be in its domain, NaN."""
+        start = perf_counter()
+        for i, f in enumerate(self.objectives):
+            try:
+                if isinstance(f, LinearModel):
+                    values[i] = f.value_and_grad(x, out[i])
+                else:
+                    self.full_gradient(i, x, out[i])
+                    values[i] = self.value(i, x)
+            except (ValueError, ArithmeticError) as error:  # as the math module's functions say so
+                if not may_fail or isinstance(error, InputError):
+                    raise
+                values[i], self.agent = np.nan, None
+        self.seconds += perf_counter() - start
+
+    def use_model_coordinates(self) -> None:
+        """For built-in models, find coordinates in which the columns are centred and scaled. All ranks must call."""
+        self.coordinates = coordinates_of(self.net, self.objectives)
 
     def coin(self, p: float) -> bool:
         """True with probability ``p``. Every rank gets the same toss with no message, and each call a new one."""

@@ -6,6 +6,7 @@ from mpidec.agents.variables import Variables
 from mpidec.codecs import CODECS
 from mpidec.codecs.base import Codec, Identity
 from mpidec.exchange.gossip import Gossip
+from mpidec.exchange.hub import Hub, Piece, Star, Tree
 from mpidec.exchange.master import Broadcast, PieceDown, PieceUp, Upload
 from mpidec.exchange.placement import Placement
 from mpidec.exchange.wire import Wire
@@ -57,6 +58,15 @@ class Network:
     def round(self) -> int:
         """The current round, counted from 0."""
         return self.wire.round
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return not self._x0.any()
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether agents talk only to their neighbours."""
+        return self._graphs is not None
 
     @property
     def graphs(self) -> GraphSequence:
@@ -113,9 +123,9 @@ class Network:
         x[...] = self._x0
         return x
 
-    def master_zeros(self, columns: slice) -> np.ndarray:
-        """A one-row variable of the master of one piece."""
-        return self.variables.declare((1, self.d), [0], 1, columns, of_master=True)
+    def master_zeros(self, columns: slice, rows: int = 1) -> np.ndarray:
+        """A variable of the master of one piece."""
+        return self.variables.declare((rows, self.d), range(rows), rows, columns, of_master=True)
 
     # Arrays whose contents do not outlast a round.
 
@@ -176,6 +186,12 @@ class Network:
                 "net.upload and net.broadcast need a method with master = 'dedicated'. To shard a master, "
                 "subclass MasterWorker"
             )
+
+    def hub(self, codec: Codec | None, pieces: list[Piece], messages: np.ndarray) -> Hub:
+        """A channel to the masters of ``pieces`` and back, which on a graph follows a spanning tree."""
+        if self.has_graph:
+            return Tree(self.wire, _codec(codec), pieces, messages, self.graphs.snapshots[0])
+        return Star(self.wire, _codec(codec), pieces, messages)
 
     def piece_up(self, codec: Codec | None, columns: slice, master: int) -> PieceUp:
         """A channel from all workers to the master of one piece, which is on rank ``master``."""

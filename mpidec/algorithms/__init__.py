@@ -14,11 +14,13 @@ from mpidec.algorithms.master_worker.dore import DORE
 from mpidec.algorithms.master_worker.dsgd import DSGD, QSGD
 from mpidec.algorithms.master_worker.error_feedback import DoubleSqueeze, MemSGD
 from mpidec.algorithms.protocol import Algorithm, Traits
+from mpidec.algorithms.quasi_newton.lbfgs import LBFGS
 from mpidec.support.spec import Catalogue
 
 ALGORITHMS: Catalogue[Algorithm] = Catalogue(
     "algorithm",
     {
+        "lbfgs": LBFGS,
         "dgd": DGD,
         "extra": EXTRA,
         "nids": NIDS,
@@ -48,6 +50,7 @@ __all__ = [
     "DSGD",
     "EF21",
     "EXTRA",
+    "LBFGS",
     "LEAD",
     "NIDS",
     "QSGD",

@@ -56,6 +56,8 @@ class Traits:
     #: ``dedicated`` or ``sharded``; None for a method on a graph.
     master: str | None
     graphs: str
+    #: Whether, though it has a master, it can keep to a graph by sending along a spanning tree.
+    spanning: bool
     #: Whether ``step`` calls ``f.prox``.
     proximal: bool
     #: False if it only reaches a neighbourhood of the solution.
@@ -71,6 +73,7 @@ class Traits:
         return cls(
             master=choose("master", master, ("dedicated", "sharded")) if master else None,
             graphs=choose("kind of graphs", getattr(algorithm, "graphs", "fixed"), _KINDS),
+            spanning=bool(getattr(algorithm, "spanning", False)),
             proximal=bool(getattr(algorithm, "proximal", False)),
             exact=bool(getattr(algorithm, "exact", True)),
             stepsize=float(stepsize) if isinstance(stepsize, Real) else None,

@@ -71,9 +71,13 @@ def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
 
 @lean_kernel
 def quantize(
-    x: np.ndarray, block: int, levels: int, norm: float, rule: int, key: int, scales: np.ndarray, symbols: np.ndarray
+    x: np.ndarray, block: int, levels: int, norm: float, span: float, rule: int, key: int, scales: np.ndarray, symbols: np.ndarray
 ) -> bool:
-    """Fill ``scales`` (two bytes a block) and ``symbols``. False if ``x`` is not finite."""
+    """Fill ``scales`` (two bytes a block) and ``symbols``. False if ``x`` is not finite.
+
+    A block's scale is its ``norm``, or with a ``span`` that many of its root mean squares. It is never below the
+    largest magnitude, but for the sign rule.
+    """
     real, limits = x.dtype.type, np.finfo(x.dtype)
     for b in range((len(x) + block - 1) // block):
         part, out = x[b * block : (b + 1) * block], symbols[b * block : (b + 1) * block]
@@ -84,6 +88,7 @@ def quantize(
             unit = min(max(size, 1e-300), 1e300)
             relative = _power_sum(part, 1 / unit, norm)
             relative = relative if norm == 1 else relative ** (1 / norm)
+            relative = span * relative / math.sqrt(len(part)) if span else relative
             size = unit * (relative / len(part)) if rule == SIGN else max(size, unit * relative)
         code = _scale_code(min(size, np.float64(limits.max)))
         scales[2 * b], scales[2 * b + 1] = code & 255, code >> 8

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from mpidec.codecs import blocks, symbols
 from mpidec.codecs.base import FRAME, decodable, encodable, gaussian_sample, require_length
 from mpidec.support import keys
-from mpidec.support.errors import CorruptMessageError, NonFiniteError, require_integer, require_number
+from mpidec.support.errors import CorruptMessageError, InputError, NonFiniteError, require_integer, require_number
 
 
 class _Quantizer:
@@ -19,6 +19,8 @@ class _Quantizer:
 
     block: int
     _rule = blocks.STOCHASTIC
+    #: If not 0, a block's scale is this many of its root mean squares.
+    _span = 0.0
 
     @property
     def _grid(self) -> tuple[int, float]:
@@ -58,7 +60,7 @@ class _Quantizer:
         for first, frame, scale_bytes in self._frames(x):
             scales, codes = buf[size : size + scale_bytes], symbols.scratch(len(frame), self._width)
             frame_key = keys.skip_blocks(key, first)
-            if not blocks.quantize(frame, block, levels, norm, self._rule, frame_key, scales, codes):
+            if not blocks.quantize(frame, block, levels, norm, self._span, self._rule, frame_key, scales, codes):
                 raise NonFiniteError
             if in_place:
                 blocks.dequantize(scales, codes, block, levels, self._rule, frame)
@@ -88,13 +90,14 @@ class _Unbiased(_Quantizer):
 
     def variance(self, d: int) -> float:
         """C on Gaussian input, to three digits."""
-        return _gaussian_variance(*self._grid, min(self.block, d))
+        return _gaussian_variance(*self._grid, 0.0, min(self.block, d))
 
 
 @cache
-def _gaussian_variance(levels: int, norm: float, block: int) -> float:
+def _gaussian_variance(levels: int, norm: float, span: float, block: int) -> float:
     x = np.abs(gaussian_sample(max(2**16 // block, 1) * block)).reshape(-1, block)
-    step = np.linalg.norm(x, norm, axis=1, keepdims=True) / levels
+    scale = np.linalg.norm(x, norm, axis=1, keepdims=True) * (span / math.sqrt(block) if span else 1)
+    step = np.maximum(scale, x.max(axis=1, keepdims=True)) / levels
     chance = x / step % 1
     return float(f"{(step**2 * chance * (1 - chance)).sum() / (x**2).sum():.3g}")
 
@@ -167,6 +170,41 @@ class Round(_Quantizer):
     @property
     def _grid(self) -> tuple[int, float]:
         return 2 ** (self.bits - 1) - 1, math.inf
+
+
+@dataclass(frozen=True)
+class Uniform(_Quantizer):
+    """x_j is rounded to the nearest multiple of a step, which is set by the block's root mean square.
+
+    Parameters
+    ----------
+    step
+        In root mean squares of the block. Each halving costs about one more bit for each coordinate. A block
+        with an entry of more than ten root mean squares may get a longer step, so that nothing is clipped.
+    unbiased
+        Round up or down at random, so that the mean is x_j. That doubles the squared error.
+    block
+        Coordinates that share one step.
+    """
+
+    step: float = 1.5
+    unbiased: bool = False
+    block: int = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number("step", self.step, 1e-4, 4)
+        if not isinstance(self.unbiased, bool):
+            raise InputError(f"unbiased must be true or false, not {self.unbiased!r}")
+        levels, norm = self._grid
+        vars(self).update(_span=float(levels * self.step), _rule=blocks.STOCHASTIC if self.unbiased else blocks.NEAREST)
+        if self.unbiased:  # to have this member is to declare that
+            vars(self)["variance"] = lambda d: _gaussian_variance(levels, norm, self._span, min(self.block, d))
+
+    @property
+    def _grid(self) -> tuple[int, float]:
+        """The fewest levels, of those that fill 4, 8 or 16 bits, that reach ten root mean squares."""
+        return next((levels for levels in (7, 127) if levels * self.step >= 10), 2**15 - 1), 2.0
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,21 @@ class Exchange:
                 message = self._transport.buffer(space[:size])
                 self._start([(lane, message) for lane in lanes], ())
 
+    def send_and_keep(self, v: np.ndarray) -> np.ndarray:
+        """``send`` for a lone sender. Returns its message, for ``relay``."""
+        before = self.route.coded_bytes[0]
+        self.send(v)
+        return v[0] if self.plain else self._outbox[0][: self.route.coded_bytes[0] - before]
+
+    def relay(self, message: np.ndarray) -> None:
+        """For a lone sender: pass on a message of another exchange as it is, so that all get the same Q(v)."""
+        if self.plain:
+            return self.send(message[np.newaxis])
+        route = self.route
+        route.messages, route.coded = route.messages + 1, route.coded + self._width
+        route.coded_bytes[0] += len(message)
+        self._start([(lane, self._transport.buffer(message)) for lane in self._lanes_of[0]], ())
+
     def _require_fit(self, v: np.ndarray) -> None:
         shape, dtype = (len(self._senders), self._width), self._wire.dtype
         if v.shape != shape or v.dtype != dtype:
@@ -160,11 +175,15 @@ class Exchange:
         """Wait until they are here, and with ``flush`` until all of this rank's own have left."""
         self._transport.wait(self._requests, self._sizes, flush)
 
+    def received(self, source: int) -> np.ndarray:
+        """The message of the route's ``source``-th source."""
+        return self._received[source] if self._sizes is None else self._received[source][: self._sizes[source]]
+
     def read(self, source: int, out: np.ndarray) -> np.ndarray:
         """The row of the route's ``source``-th source: decoded into ``out``, or where it landed."""
         if self._sizes is None:
             return self._received[source]
         start = perf_counter()
-        self._codec.decode(self._received[source][: self._sizes[source]], out)
+        self._codec.decode(self.received(source), out)
         self._wire.codec_seconds += perf_counter() - start
         return out

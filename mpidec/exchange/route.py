@@ -6,7 +6,7 @@ import numpy as np
 
 from mpidec.exchange.placement import Placement
 from mpidec.exchange.tally import Tally
-from mpidec.graphs.plan import MASTER, Edges, Plan
+from mpidec.graphs.plan import Edges, MasterPlan, Plan
 from mpidec.kernels.mixing import pack_neighbours
 
 #: Connections are opened before the clock starts for the edges of this many rounds of a plan with no period.
@@ -83,8 +83,10 @@ class Routing:
 
     def __init__(self, plan: Plan, placement: Placement, rank: int, master: int, dtype: np.dtype, past: Tally) -> None:
         self._plan, self._rank, self._ranks, self._dtype, self._past = plan, rank, placement.ranks, dtype, past
-        self._owners = np.append(placement.owners, master)  # so that index MASTER gives the master's rank
-        self.senders = range(MASTER, MASTER + (rank == master)) if plan.from_master else placement.of(rank)
+        self._owners = np.append(placement.owners, master) if isinstance(plan, MasterPlan) else placement.owners
+        self.senders = placement.of(rank)
+        if plan.sender is not None:  # index MASTER gives the master's rank
+            self.senders = range(plan.sender, plan.sender + int(self._owners[plan.sender] == rank))
         self.changing = plan.period != 1
         self.routes = {k: self._route(k) for k in range(plan.period or 1)}
 

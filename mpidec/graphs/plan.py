@@ -50,8 +50,8 @@ class Plan(Protocol):
         """After how many rounds the edges repeat: 1 if they are fixed, and None if they never do."""
 
     @property
-    def from_master(self) -> bool:
-        """Whether the sender is the master, and not the agents."""
+    def sender(self) -> int | None:
+        """The only one who sends, which may be the master; or None if all agents do."""
 
     def edges(self, k: int) -> Edges:
         """The edges of round ``k``."""
@@ -65,8 +65,25 @@ class MasterPlan:
     from_master: bool
     period = 1
 
+    @property
+    def sender(self) -> int | None:
+        return MASTER if self.from_master else None
+
     def edges(self, k: int) -> Edges:
         workers, master = np.arange(self.agents), np.full(self.agents, MASTER)
         if self.from_master:
             return Edges(master, workers, np.ones(self.agents))
         return Edges(workers, master, np.full(self.agents, 1 / self.agents))
+
+
+@dataclass(frozen=True)
+class OneSenderPlan:
+    """One agent sends to some others, as at a joint of a tree."""
+
+    sender: int
+    receivers: tuple[int, ...]
+    period = 1
+
+    def edges(self, k: int) -> Edges:
+        count = len(self.receivers)
+        return Edges(np.full(count, self.sender), np.array(self.receivers, int), np.ones(count))

@@ -90,7 +90,7 @@ class GraphPlan:
     graphs: GraphSequence
     stochastic: Stochastic
     scale: float
-    from_master = False
+    sender = None
 
     @property
     def period(self) -> int | None:

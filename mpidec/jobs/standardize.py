@@ -6,10 +6,11 @@ import numpy as np
 
 from mpidec.agents import Network
 from mpidec.agents.averaging import average
-from mpidec.data.table import BATCH_BYTES, Rows
+from mpidec.data.table import Rows
 from mpidec.exchange.placement import Placement
 from mpidec.jobs.shards import Shards
 from mpidec.models.scaling import Scaling
+from mpidec.objectives.moments import column_sums
 from mpidec.support.errors import InputError
 from mpidec.transport.base import Transport
 
@@ -45,23 +46,10 @@ def _pooled(transport: Transport, placement: Placement, shards: Shards) -> tuple
         local = np.array([sums(shards.local[agent].X) for agent in net.local]).reshape(-1, features)
         return average(net, local, np.empty(features)) * placement.agents / shards.rows
 
-    rough = mean_over_rows(lambda X: _sums(X, np.zeros(features), 1))
-    means = rough + mean_over_rows(lambda X: _sums(X, rough, 1))
-    deviations = np.sqrt(mean_over_rows(lambda X: _sums(X, means, 2)))
+    rough = mean_over_rows(lambda X: column_sums(X, np.zeros(features), 1))
+    means = rough + mean_over_rows(lambda X: column_sums(X, rough, 1))
+    deviations = np.sqrt(mean_over_rows(lambda X: column_sums(X, means, 2)))
     with transport.agreed():
         if not np.isfinite(deviations).all():
             raise InputError(f"feature {np.isfinite(deviations).argmin() + 1} is too large to standardise")
     return means, np.where(deviations > 4 * np.finfo(float).eps * np.abs(means), deviations, 1.0)
-
-
-def _sums(X: Rows, centre: np.ndarray, power: int) -> np.ndarray:
-    """Each column's sum of (value - centre) ** power."""
-    if isinstance(X, np.ndarray):
-        height = max(BATCH_BYTES // (8 * len(centre)), 1)
-        blocks = (((X[start : start + height] - centre) ** power).sum(axis=0) for start in range(0, len(X), height))
-        return sum(blocks, np.zeros(len(centre)))
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    zeros = X.shape[0] - np.bincount(X.indices, minlength=len(centre))
-    return np.bincount(X.indices, (X.data - centre[X.indices]) ** power, len(centre)) + zeros * (-centre) ** power

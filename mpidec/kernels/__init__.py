@@ -1,11 +1,12 @@
 """The array layer: compiled loops that all methods share, and the means to compile more."""
 
 from mpidec.kernels.compiling import Coefficient, inlined, kernel, lean_kernel, of_row, reordering_kernel
-from mpidec.kernels.vectors import combine, first_nonfinite_row, mean_of_rows, random_bits
+from mpidec.kernels.vectors import combine, dot, first_nonfinite_row, mean_of_rows, random_bits
 
 __all__ = [
     "Coefficient",
     "combine",
+    "dot",
     "first_nonfinite_row",
     "inlined",
     "kernel",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpidec.kernels.compiling import Coefficient, kernel, lean_kernel, of_row
+from mpidec.kernels.compiling import Coefficient, kernel, lean_kernel, of_row, reordering_kernel
 from mpidec.support.keys import BLOCK_STEP, MASK
 
 #: A coefficient and the array that it multiplies.
@@ -74,6 +74,15 @@ def combine(
         (c, z), (e, w) = third, fourth
         _combine(out, a, None if x is out else x, b, y, c, z, e, w)
     return out
+
+
+@reordering_kernel
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """In float64. Unlike BLAS's, its bits do not depend on the threads."""
+    total = 0.0
+    for j in range(len(a)):
+        total += np.float64(a[j]) * b[j]
+    return total
 
 
 @kernel

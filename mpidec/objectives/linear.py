@@ -61,7 +61,7 @@ class LinearModel:
 
     _loss: ClassVar[int]
     #: The loss's largest second derivative.
-    _bend: ClassVar[float]
+    bend: ClassVar[float]
     _has_batches = False
     outputs = 1
 
@@ -106,26 +106,26 @@ class LinearModel:
             self._batch, self._swaps = np.empty((2, batch), np.int64)
             self.sample, self._has_batches = self._sample, True
 
-    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: np.ndarray | None) -> float:
-        """Return the value if ``out`` is None, and otherwise write the gradient."""
+    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: np.ndarray | None, valued: bool = False) -> float:
+        """Write the gradient if there is an ``out``, and return the value if it is to be ``valued``."""
         if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
             raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
         if len(self._scores) > 1 and rows is self._all:
-            return self._striped_pass(loss, weight, x, out)
+            return self._striped_pass(loss, weight, x, out, valued)
         sums = _NO_GRADIENT if out is None else out if out.itemsize == 8 else self._sums[0]
-        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores[0], sums)
+        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores[0], sums, valued)
         if out is not None and sums is not out:
             out[:] = sums
         return total
 
-    def _striped_pass(self, loss: int, weight: float, x: np.ndarray, out: np.ndarray | None) -> float:
+    def _striped_pass(self, loss: int, weight: float, x: np.ndarray, out: np.ndarray | None, valued: bool) -> float:
         """Spare cores share the stripes. Those depend on the data alone, so the cores change no bit."""
         count = len(self._scores)
 
         def stripe(i: int) -> float:
             rows = self._all[self.rows * i // count : self.rows * (i + 1) // count]
             l2, sums = 0.0 if i else self.l2, _NO_GRADIENT if out is None else self._sums[i]
-            return _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, l2, x, self._scores[i], sums)
+            return _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, l2, x, self._scores[i], sums, valued)
 
         total = sum(on_spare_cores(stripe, count))
         if out is not None:
@@ -140,10 +140,14 @@ class LinearModel:
         return list(np.empty((len(self._scores), self.dimension + 16))[:, :-16])
 
     def value(self, x: np.ndarray) -> float:
-        return self._pass(self._loss, self._all, self.weight, x, None)
+        return self._pass(self._loss, self._all, self.weight, x, None, valued=True)
 
     def grad(self, x: np.ndarray, out: np.ndarray) -> None:
         self._pass(self._loss, self._all, self.weight, x, out)
+
+    def value_and_grad(self, x: np.ndarray, out: np.ndarray) -> float:
+        """Both in one pass over the rows."""
+        return self._pass(self._loss, self._all, self.weight, x, out, valued=True)
 
     def _sample(self, x: np.ndarray, out: np.ndarray, key: int) -> None:
         _draw(self._all, key, self._batch, self._swaps)
@@ -159,7 +163,7 @@ class LinearModel:
     def curvature(self, v: np.ndarray) -> np.ndarray:
         """H v, for a matrix H that bounds the Hessian everywhere. For least squares it is the Hessian."""
         out = np.empty(self.dimension)
-        self._pass(_CURVATURE, self._all, self.weight * self._bend, v, out)
+        self._pass(_CURVATURE, self._all, self.weight * self.bend, v, out)
         return out
 
     @property
@@ -185,14 +189,14 @@ class LinearModel:
     @property
     def likely_mu(self) -> float:
         """A guess at the curvature near the solution. No penalty holds an intercept, so ``mu`` is then often 0."""
-        return min(self.l2, self.weight * self.rows * self._bend / 4)
+        return min(self.l2, self.weight * self.rows * self.bend / 4)
 
     def diagonal(self) -> np.ndarray:
         """The diagonal of ``curvature``'s H, for the features and any intercept of one output."""
         squares = np.full(self.features + self.intercept, float(self.rows))
         squares[: self.features] = 0
         _add_column_squares(*self._matrix[:2], squares[: self.features])
-        return self.weight * self._bend * squares + self.l2
+        return self.weight * self.bend * squares + self.l2
 
     @property
     def sampling_L(self) -> float:
@@ -201,7 +205,7 @@ class LinearModel:
             return 0.0
         batch, longest = len(self._batch), _longest_row(self._matrix[0], self._matrix[2]) + self.intercept
         return significant(
-            self.weight * self.rows * self._bend * longest * (self.rows - batch) / batch / (self.rows - 1)
+            self.weight * self.rows * self.bend * longest * (self.rows - batch) / batch / (self.rows - 1)
         )
 
     @property
@@ -226,13 +230,13 @@ class LinearModel:
 class LeastSquares(LinearModel):
     """The loss is (a'x - y)^2 / 2. See ``LinearModel`` for the parameters."""
 
-    _loss, _bend = _SQUARES, 1.0
+    _loss, bend = _SQUARES, 1.0
 
 
 class Logistic(LinearModel):
     """The loss is log(1 + exp(-y a'x)), with labels -1 and +1, or 0 and 1. See ``LinearModel``."""
 
-    _loss, _bend = _LOGISTIC, 0.25
+    _loss, bend = _LOGISTIC, 0.25
 
     def __init__(self, X: MatrixLike, y: ArrayLike, **options: Unpack[ModelOptions]) -> None:
         super().__init__(X, y, **options)
@@ -252,7 +256,7 @@ class Softmax(LinearModel):
     x holds each class's coefficients in turn, and then any intercepts.
     """
 
-    _loss, _bend = _SOFTMAX, 0.5
+    _loss, bend = _SOFTMAX, 0.5
 
     def __init__(self, X: MatrixLike, y: ArrayLike, classes: int, **options: Unpack[ModelOptions]) -> None:
         require_integer("classes", classes, 2)
@@ -334,7 +338,9 @@ def _differentiate(loss: int, scores: np.ndarray, target: float, valued: bool) -
     if loss == _LOGISTIC:
         margin = target * scores[0]
         if valued:
-            return math.log1p(math.exp(-abs(margin))) + max(-margin, 0.0)
+            small = math.exp(-abs(margin))
+            scores[0] = -target * (small if margin > 0 else 1.0) / (1 + small)
+            return math.log1p(small) + max(-margin, 0.0)
         scores[0] = -target / (1 + math.exp(margin))
     elif loss == _SOFTMAX:
         top, total, own = scores[0], 0.0, scores[int(target)]
@@ -363,9 +369,10 @@ def _accumulate(
     x: np.ndarray,
     scores: np.ndarray,
     grad: np.ndarray,
+    valued: bool,
 ) -> float:
-    """The value if ``grad`` is empty, and otherwise the gradient. No ``columns`` means dense rows."""
-    outputs, valued = len(scores), len(grad) == 0
+    """The gradient unless ``grad`` is empty, and the value if ``valued``. No ``columns`` means dense rows."""
+    outputs = len(scores)
     split = outputs * features
     ridge = total = 0.0
     for j in range(split if valued else 0):
@@ -382,7 +389,7 @@ def _accumulate(
                 score += np.float64(row[p]) * (w[p] if columns is None else w[columns[np.uint64(start + p)]])
             scores[c] = score
         total += _differentiate(loss, scores, targets[r], valued)
-        for c in range(0 if valued else outputs):
+        for c in range(outputs if len(grad) else 0):
             g, slope = grad[c * features : (c + 1) * features], weight * scores[c]
             for p in range(len(row)):
                 if columns is None:

@@ -126,9 +126,8 @@ def report(result: Result, coefficients: int = 0) -> str:
     where = f"{_count(config['agents'], 'agent')} on {_count(config['ranks'], 'rank')}"
     if config["graph"]:
         kinds = [kind for kind in ("changing", "directed") if config.get(kind)]
-        where += (
-            f", graph {config['graph']}" + f" ({', '.join(kinds)})" * bool(kinds) + f", weights {config['weights']}"
-        )
+        where += f", graph {config['graph']}" + f" ({', '.join(kinds)})" * bool(kinds)
+        where += f", weights {config['weights']}" if config["weights"] else ", along a spanning tree"
         if failure := config.get("link_failure"):
             where += f", links fail with chance {failure:g}"
     seconds = format_seconds(summary["seconds"])

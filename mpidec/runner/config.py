@@ -71,13 +71,13 @@ def config_of(algorithm: Algorithm, f: Functions, task: Task, settings: Settings
 
 def _graph_entries(net: Network, choice: GraphChoice) -> Json:
     names = "graph", "weights", "directed", "changing", "link_failure", "edges", "lambda_min", "gap"
-    if net.placement.master:
+    if not net.has_graph:
         return dict.fromkeys(names)
     graphs, weights = net.graphs, choice.weights
     from_rule = weights is None or (isinstance(weights, str) and weights in WEIGHTS)
     values = (
         _name(choice.graph, "ring" if from_rule else "of W"),
-        _name(weights, "uniform" if graphs.directed else "metropolis"),
+        None if net.placement.master else _name(weights, "uniform" if graphs.directed else "metropolis"),
         graphs.directed,
         graphs.changing,
         graphs.link_failure or None,

@@ -33,7 +33,7 @@ class GraphChoice:
 
 class Layout(NamedTuple):
     placement: Placement
-    #: None for a master/worker method.
+    #: None if agents talk straight to a master.
     graphs: GraphSequence | None
 
 
@@ -48,16 +48,21 @@ def lay_out(
 ) -> Layout:
     """By default there is an agent for each node of the graph, or each shard, or each rank but a dedicated master."""
     with transport.agreed():
-        master = Traits.of(algorithm).master
+        traits = Traits.of(algorithm)
+        on_a_tree = traits.spanning and choice.given()
+        master = "hosted" if on_a_tree else traits.master
         require_integer("agents", agents, 1, limits.AGENTS)
         require_integer("seed", seed, 0)
         require_integer("the number of shards", shards, 0, limits.AGENTS)
         count = int(agents or max(shards, Placement.workers(transport.size, master)))
-        if master and choice.given():
+        if on_a_tree and choice.weights is not None:
+            raise InputError(f"{type(algorithm).__name__} sends along a spanning tree, so it takes no weights")
+        if master and choice.given() and not on_a_tree:
             raise InputError(f"{type(algorithm).__name__} talks to a master, so it takes no graph or weights")
-    graphs = None if master else _shared_graphs(transport, choice, count, agents is not None, int(seed or 0))
+    on_a_graph = on_a_tree or not master
+    graphs = _shared_graphs(transport, choice, count, agents is not None, int(seed or 0)) if on_a_graph else None
     with transport.agreed():
-        if graphs and check:
+        if graphs and (check or on_a_tree):
             _require_suitable(algorithm, graphs)
         return Layout(Placement(graphs.agents if graphs else count, transport.size, master), graphs)
 

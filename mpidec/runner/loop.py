@@ -10,6 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from mpidec.agents.state import settle
+from mpidec.algorithms import LBFGS
 from mpidec.algorithms.protocol import SolutionInPieces
 from mpidec.record.layout import Json
 from mpidec.record.meter import Meter, Reading
@@ -181,8 +182,10 @@ class Loop:
         )
 
     def _distance(self, x: np.ndarray, rounds: int) -> Distance:
-        largest_size = self._transport.announce(self._stopping.judge.size_scale if self._root else 0.0)
-        return measure_distance(self._run.f, x, self._run.config["tol"], rounds, largest_size)
+        known = self._stopping.hints(rounds) if self._root else None
+        largest_size, may_go_on = self._transport.announce(known)
+        quick = may_go_on and isinstance(self._run.algorithm, LBFGS) and self._net.dtype == np.float64
+        return measure_distance(self._run.f, x, self._run.config["tol"], rounds, largest_size, quick)
 
     def _row(self, reading: Reading | None) -> Row:
         """The history's entries. Those that belong to the agents' mean are NaN where that was not formed."""

@@ -23,6 +23,8 @@ from mpidec.support.krylov import Iterate, conjugate_gradients, norm
 
 #: Vectors cost a compressed method dozens of rounds each, so it goes on if a bound misses by less than this.
 _NEAR_MISS = 4
+#: L-BFGS gains this much in fewer gradients than a Newton step takes, so it gets one chance to.
+_QUICK_MISS = 3000
 _LEAST_NEWTON_ITERATIONS = 1000
 
 
@@ -49,10 +51,11 @@ def typical_norm(x: np.ndarray, intercepts: int) -> float:
     return min(whole, max(others, 30 / whole)) if whole > 30 and whole > 10 * others > 0 else whole
 
 
-def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, largest_size: float) -> Distance:
+def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, largest_size: float, quick: bool = False) -> Distance:
     """The distance of ``x`` from the solution, on every rank. The run's ``rounds`` so far limit the effort.
 
-    ``largest_size`` is the largest norm of an iterate so far. It gives the unit where the solution is zero.
+    ``largest_size`` is the largest norm of an iterate so far. It gives the unit where the solution is zero. If the
+    method is ``quick``, a bound that is not yet met is returned as it is, so that the run goes on.
     """
     net, accuracy = f.net, 0.4 * math.sqrt(tol)
     near = Surroundings(f, x.astype(float), accuracy, largest_size)
@@ -61,7 +64,11 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
         allowed = min(allowed, accuracy / max(norm(near.x), 1))
 
     slope, mu = near.slope(), near.stated_convexity()
-    if slope > allowed * mu and allowed:
+    if slope > allowed * mu and quick:
+        mu = mu or near.convexity_with_intercepts()
+        if slope <= allowed * mu * _QUICK_MISS:
+            return Distance(slope / mu, allowed)
+    if slope > allowed * mu and allowed and not near.coordinates.is_scaled:
         mu = max(mu, near.measured_convexity(needed=slope / allowed / _NEAR_MISS, steps=30 + rounds // 4))
     if slope <= allowed * mu * (_NEAR_MISS if net.wire.compressed else 1):
         return Distance(slope / mu if slope else 0.0, allowed)
@@ -72,47 +79,62 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
 
 
 class _Newton:
-    """The Newton step from x. Its length grows with each iteration, so a far x is found out early."""
+    """The Newton step from x. Its length grows with each iteration, so a far x is found out early.
+
+    It is solved for in the method's coordinates, and judged in x's.
+    """
 
     def __init__(self, near: Surroundings, accuracy: float, mu: float, largest_size: float) -> None:
         self._near, self._accuracy, self._mu, self._largest_size = near, accuracy, mu, largest_size
-        self._model, self._noise = near.tangent(), [near.rounding_noise(seed) for seed in (1, 2)]
-        slope, noise = norm(self._model.residual), 3 * max(map(norm, self._noise))
+        self._model, self._coordinates = near.tangent(), near.coordinates
+        self._slope, self._noise = self._inward(self._model.residual), [self._inward(near.rounding_noise(seed), held=True) for seed in (1, 2)]
+        if self._coordinates.is_scaled:  # it bounds the curvature in x's coordinates
+            self._mu = 0.0
+        slope, noise = norm(self._slope), 3 * max(map(norm, self._noise))
         if near.net.dtype == np.float32 and noise > 1e-6 * slope:
             # A function that itself rounds to float32 must not hide a slope in that.
             self._noise, noise = [sample * 1e-6 * slope / noise for sample in self._noise], 1e-6 * slope
         #: A slope below this may be rounding error. A singular problem has some along its flat directions.
-        self._floor = noise + 2 * EPSILON * near.pull + self._model.blur + 1e-13 * slope
+        self._floor = noise + 2 * EPSILON * near.scaled_pull + self._model.blur + 1e-13 * slope
+
+    def _inward(self, gradient: np.ndarray, held: bool = False) -> np.ndarray:
+        """In the method's coordinates. Centring must not give a slope to those that are held, unless asked to."""
+        inward = self._coordinates.balance(self._coordinates.gradient_in(gradient.copy()))
+        return self._model.free(inward) if self._coordinates.is_scaled and not held else inward
+
+    def _outward(self, step: np.ndarray) -> np.ndarray:
+        return self._coordinates.step_out(step.copy())
 
     def distance(self, mean_product: Operator, steps: int) -> Distance:
         """On rank 0."""
         x, model = self._near.x, self._model
         # With no slope at all, any direction shows how much distance the rounding error may hide.
-        pull = -model.residual if model.residual.any() else self._floor * model.free(self._near.random)
+        pull = -self._slope if self._slope.any() else self._floor * self._coordinates.balance(model.free(self._near.random))
         if not pull.any():
             return Distance(0.0, 0.0)
-        iterates = conjugate_gradients(lambda v: model.bend(mean_product, v), pull)
-        curvature = math.inf
+        iterates = conjugate_gradients(lambda v: self._inward(model.bend(mean_product, self._outward(v))), pull)
+        curvature, gain = math.inf, self._coordinates.gain
         for iterate in itertools.islice(iterates, steps):
             if iterate.curvature <= 0:
                 break
             curvature = min(curvature, iterate.curvature)
-            unit = min(1.0, max(self._largest_size, self._near.pull / curvature))
-            found, reach = self._judged(iterate.solution, self._floor / curvature, unit), max(norm(x), unit)
+            unit = min(1.0, max(self._largest_size, self._near.scaled_pull / curvature))
+            found, reach = self._judged(iterate.solution, gain * self._floor / curvature, unit), max(norm(x), unit)
             if found.estimate > self._accuracy * reach:
                 return found
             if iterate.residual <= self._floor:
                 # The rounding error may all lie along a few stiff directions, and cover a true slope in others.
                 for deeper in itertools.islice(iterates, 10 if len(x) <= sketch.EXACT_DIMENSION else 3):
-                    if deeper.curvature <= 0 or norm(deeper.solution) > max(found.allowed, found.estimate):
-                        return found._replace(estimate=_length(deeper)) if self._is_real(deeper) else found
+                    length = norm(self._outward(deeper.solution)) if deeper.curvature > 0 else math.inf
+                    if deeper.curvature <= 0 or length > max(found.allowed, found.estimate):
+                        return found._replace(estimate=length) if self._is_real(deeper) else found
                 return found
             if (
                 self._mu
                 and (bounded := self._judged(iterate.solution, (iterate.residual + self._floor) / self._mu, 0)).near
             ):
                 return bounded
-        on_a_plateau = norm(model.residual) <= self._floor <= 1e-6 * self._accuracy
+        on_a_plateau = norm(self._slope) <= self._floor <= 1e-6 * self._accuracy
         return Distance(0.0 if on_a_plateau else math.inf, self._accuracy * norm(x))
 
     def _is_real(self, iterate: Iterate) -> bool:
@@ -124,9 +146,6 @@ class _Newton:
 
     def _judged(self, step: np.ndarray, doubt: float, unit: float) -> Distance:
         """A solution that cannot be told from zero has no size of its own, and counts as one ``unit``."""
+        step = self._outward(step)
         length, size = norm(step), typical_norm(self._near.x + step, self._near.intercepts)
         return Distance(length + doubt, self._accuracy * (size if size > 1e-6 * length + doubt else unit))
-
-
-def _length(iterate: Iterate) -> float:
-    return norm(iterate.solution) if iterate.curvature > 0 else math.inf

@@ -67,7 +67,8 @@ def _miniature(real: Network, x0: np.ndarray, ranks: int) -> Network:
     path = Mixing(agents, edges, np.full(len(edges), 0.25), gap=1.0, spread=1.0)
     regularizer = None if not real.regularized else Penalty() if real.separable else Prox(lambda x, stepsize: x)
     transport = _SilentTransport(min(real.transport.rank, ranks - 1), ranks)
-    return Network(transport, Placement(agents, ranks, master), x0, GraphSequence.fixed(path), 0, regularizer)
+    graphs = GraphSequence.fixed(path) if real.has_graph else None
+    return Network(transport, Placement(agents, ranks, master), x0, graphs, 0, regularizer)
 
 
 def _stand_in(algorithm: Algorithm, codec: Codec | None) -> Algorithm:

@@ -73,6 +73,11 @@ class Stopping:
         small = residual < self.tol if last else self.judge.may_be_near(k, residual, self.tol)
         return (small and not self._settings.target) or self._is_at_rest(k, reading)
 
+    def hints(self, k: int) -> tuple[float, bool]:
+        """For measuring the distance: x's largest size, and whether a first doubt may still be left to more rounds."""
+        judge = self.judge
+        return judge.size_scale, k != self._settings.rounds and k < 2 * (judge.doubted_at or k)
+
     def verdict(self, k: int, reading: Reading, distance: Distance | None) -> Verdict:
         """The verdict on a record. A scheduled one also sets the next."""
         judge, last = self.judge, k == self._settings.rounds

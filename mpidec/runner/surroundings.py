@@ -9,13 +9,16 @@ import numpy as np
 from mpidec.agents import Functions
 from mpidec.agents.averaging import average
 from mpidec.objectives.linear import LinearModel
-from mpidec.objectives.regularizers import project
+from mpidec.objectives.regularizers import Penalty, project
 from mpidec.objectives.smooth import stated_constant
 from mpidec.objectives.tangent import Tangent, tangent
 from mpidec.record import sketch
+from mpidec.support.eigen import significant
 from mpidec.support.krylov import least_eigenvalue, norm
 
 EPSILON = float(np.finfo(float).eps)
+#: Each intercept's bound costs two gradients, and a vector's memory.
+_MOST_INTERCEPTS = 50
 
 
 class Surroundings:
@@ -24,14 +27,22 @@ class Surroundings:
     def __init__(self, f: Functions, x: np.ndarray, accuracy: float, largest_size: float) -> None:
         self._f, self.net, self.x = f, f.net, x
         self.random = np.random.default_rng(0).standard_normal(len(x))
-        self.intercepts = intercepts_of(f)
+        self.intercepts, self.coordinates = intercepts_of(f), f.coordinates
         #: Curvature is taken over the distance that is in question. Near zero that would be lost in rounding.
-        self._reach = accuracy * (max(norm(x), 1e-3 * min(largest_size, 1.0)) or 1.0)
+        self._reach = accuracy * (max(self._length(x), 1e-3 * min(largest_size, 1.0)) or 1.0)
         self._agents, self._takes_float64 = range(len(f.objectives)), True
         self._gradients = self._rows([self._first_gradient(i) for i in self._agents], len(x))
         #: The root mean square of the agents' gradients, which may cancel in their mean.
         self.pull = math.sqrt(self._mean_of([norm(g) ** 2 for g in self._gradients]))
+        #: The same in the method's coordinates.
+        self.scaled_pull = self.pull
+        if self.coordinates.is_scaled:
+            self.scaled_pull = math.sqrt(self._mean_of([norm(g * self.coordinates.scale) ** 2 for g in self._gradients]))
         self._tangent: Tangent | None = None
+
+    def _length(self, step: np.ndarray) -> float:
+        """In the method's coordinates, where steps of one length change a model by about as much."""
+        return norm(self.coordinates.step_in(step.copy()) if self.coordinates.is_scaled else step)
 
     def _first_gradient(self, i: int) -> np.ndarray:
         """Even a float32 run's functions get a float64 point, unless they refuse it."""
@@ -94,6 +105,26 @@ class Surroundings:
             ]
         )
 
+    def convexity_with_intercepts(self) -> float:
+        """A bound for built-in models that have a ridge, and intercepts that it does not hold; otherwise 0."""
+        penalty = self.net.regularizer or Penalty(free=self.intercepts)
+        applies = isinstance(penalty, Penalty) and 0 < penalty.free == self.intercepts <= _MOST_INTERCEPTS
+        ridges = [f.l2 if isinstance(f, LinearModel) and f.intercept else 0.0 for f in self._f.objectives]
+        return self._mean_of([self._ridge_bound(i, l2) if applies and l2 else 0.0 for i, l2 in enumerate(ridges)])
+
+    def _ridge_bound(self, i: int, l2: float) -> float:
+        """The Hessian is at least the ridge plus (M u + v)' C (M u + v), for coefficients u and intercepts v."""
+        count, d = self.intercepts, len(self.x)
+        rows = np.array([self.product(i, np.eye(1, d, j)[0]) for j in range(d - count, d)])
+        curvatures, axes = np.linalg.eigh(rows[:, -count:])
+        if count > 1:  # softmax is flat along the intercepts' sum
+            curvatures, axes = curvatures[1:], axes[:, 1:]
+        if not curvatures[0] > 0:
+            return 0.0
+        rows, solved = rows[:, :-count], axes / curvatures
+        coupling = np.linalg.eigvalsh(solved.T @ (rows @ rows.T) @ solved)[-1]
+        return significant(1 / ((1 + coupling) / l2 + 1 / curvatures[0]), 3)
+
     def measured_convexity(self, needed: float, steps: int) -> float:
         """The mean of the agents' least curvatures, which bounds the mean function's; or 0 if one is in doubt."""
         least = [-math.inf] if self._is_blocked(self._reach * self.random).any() else []
@@ -104,7 +135,7 @@ class Surroundings:
 
     def product(self, i: int, v: np.ndarray) -> np.ndarray:
         """The i-th local agent's Hessian times ``v``, by a central difference that stays where f_i is defined."""
-        h = self._reach / (norm(v) or 1.0)
+        h = self._reach / (self._length(v) or 1.0)
         for _ in range(4):
             product = (self._gradient_beside(i, h * v) - self._gradient_beside(i, -h * v)) / (2 * h)
             if np.isfinite(product).all():

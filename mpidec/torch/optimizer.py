@@ -19,7 +19,7 @@ from torch.optim.optimizer import ParamsT, StateDict
 from mpidec.agents import Network, State
 from mpidec.agents.averaging import average
 from mpidec.agents.variables import Variable
-from mpidec.algorithms import ALGORITHMS, DORE, Algorithm, GradientTracking, Traits
+from mpidec.algorithms import ALGORITHMS, DORE, LBFGS, Algorithm, GradientTracking, Traits
 from mpidec.exchange.placement import Placement
 from mpidec.graphs.resolve import GraphLike, WeightsLike
 from mpidec.runner.layout import GraphChoice, lay_out, require_agreement
@@ -128,6 +128,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         traits = Traits.of(algorithm)
         if isinstance(algorithm, GradientTracking):
             raise InputError("gradient tracking needs a gradient in the middle of its round: use push-pull")
+        if isinstance(algorithm, LBFGS):
+            raise InputError("lbfgs needs whole gradients for its line search: train with dore or nids")
         if traits.stepsize or traits.schedule:
             raise InputError("set the learning rate with lr= and a scheduler, not with the algorithm's stepsize")
         kinds = {parameter.dtype for parameter in self._parameters}
