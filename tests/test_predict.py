@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow
 import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
@@ -56,6 +57,7 @@ def test_every_form_of_new_rows_gives_the_predictions_of_scikit_learn(problem, l
         written("plain.csv", {"a": AGE, "b": TOWN, "c": INCOME}, header=False),
         *("train.csv", "new.npz", "new.h5", "new.svm", "bare.txt", "{agent}.csv"),
     ]
+    files.append(pyarrow.table(NEW))
     for rows in (*files, FEATURES, FEATURES.tolist(), sparse.coo_matrix(FEATURES), CELLS, CELLS.tolist(), Frame()):
         np.testing.assert_array_equal(result.predict(rows), peer.predict(SCALED), strict=True)
         np.testing.assert_allclose(result.predict_proba(rows), peer.predict_proba(SCALED), atol=1e-6)
@@ -91,6 +93,46 @@ def test_one_feature_and_headings_that_are_numbers():
         line.predict_proba([[1]])
     spectra = md.run(data=saved("c.csv", "400,410,420,y\n1,0,0,1\n0,1,0,2\n0,0,1,3\n"), header=True)
     np.testing.assert_allclose(spectra.predict(saved("d.csv", "400,410,420\n1,1,1\n")), [6], 1e-4)
+
+
+def fitted(table, header=True, **options):
+    data = written("train.csv", table | {"y": SCORE}, header=header)
+    return md.run(data=data, header=header, standardize=True, rounds=3, **options)
+
+
+@pytest.mark.parametrize(
+    ("table", "text", "cells"),
+    [
+        ({"x": AGE}, "x\n1,5\n2,25\n", [[1.5], [2.25]]),
+        ({"town": TOWN}, "town\n" + "Bad Ems\n" * 3, [["Bad Ems"]] * 3),
+        ({"T": AGE, "t": INCOME}, "t,T,y\n1,2,0\n", [[2, 1]]),
+        ({"T": AGE, "t": INCOME}, "T,t\n2,1\n", [[2, 1]]),
+    ],
+)
+def test_a_lone_column_is_not_split_and_letter_case_tells_twins_apart(table, text, cells):
+    result = fitted(table)
+    np.testing.assert_array_equal(result.predict(saved("new.csv", text)), result.predict(cells), strict=True)
+
+
+def test_headings_that_are_numbers_are_not_ignored():
+    result, data = fitted({"400": AGE, "410": INCOME}), saved("new.csv", "410,400\n1,2\n")
+    with pytest.raises(md.InputError, match="--header or --no-header"):
+        result.predict(data)
+    frame = type("Numbered", (), {"columns": [410, 400], "__array__": lambda *_, **__: np.array([[1, 2]])})()
+    assert result.predict(frame) == result.predict(data, header=True) == result.predict([[2, 1]])
+
+
+def test_a_model_without_headings_loses_no_row_and_takes_no_id_for_a_feature():
+    result = fitted({"a": AGE, "b": INCOME}, header=False)
+    for text, message in [("id,a,b\n7,2,1\n", "'id' of .* would be read"), ("0,1,2\n2,1,0\n", "--no-header")]:
+        with pytest.raises(md.InputError, match=message):
+            result.predict(saved("new.csv", text))
+    assert result.predict(saved("new.csv", "a,b,label\n2,1,0\n")) == result.predict([[2, 1]])
+
+
+def test_nan_is_the_blank_category():
+    result = fitted({"code": ["", "1", "2"] * 20, "a": AGE}, categorical="code")
+    assert result.predict(np.array([[np.nan, 1]])) == result.predict([["", 1]])
 
 
 def test_the_command_writes_text_as_text_and_spares_its_inputs():

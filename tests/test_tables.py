@@ -1,6 +1,7 @@
 """Raw tables: the label, IDs, categories, Parquet and standardising, against scikit-learn."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -92,6 +93,11 @@ def test_shards_share_their_categories_and_set_the_number_of_agents():
         ({"job": ["?", "a", "b"] * 20, "z": BUYS}, {"categorical": "1"}, np.tile(np.eye(3), 20)),
         ({"on": ["FALSE", "true", "True"] * 20, "z": BUYS}, {}, np.tile([[1, 0, 0], [0, 1, 1]], 20)),
         ({"ink": ["#a0f", "#b0f", "#c0f"] * 20, "z": BUYS}, {}, np.tile(np.eye(3), 20)),
+        ({"Unnamed: 0.1": TABLE["ID"], "a": AGE, "z": BUYS}, {}, [AGE]),
+        ({"year": range(1960, 2020), "humid": INCOME, "z": BUYS}, {}, [range(1960, 2020), INCOME]),
+        ({"T": AGE, "t": INCOME, "z": BUYS}, {"drop": "t"}, [AGE]),
+        ({"a": AGE, "kinds": ["a|b", "c|d"] * 30, "z": BUYS}, {}, [AGE, *np.tile(np.eye(2), 30)]),
+        ({"ink": ["#a0f", "red"] * 30, "at": ["a, b"] * 60, "z": BUYS}, {}, [*np.tile(np.eye(2), 30), [1] * 60]),
         ({"400": AGE, "410": INCOME, "1": BUYS}, {"header": True}, [AGE, INCOME]),
     ],
 )
@@ -115,6 +121,28 @@ def test_flags_override_the_dialect():
     np.testing.assert_array_equal(loaded(saved("a.csv", "0,1,2\n3,4,1\n"), header=False)[0], [[0, 1], [3, 4]])
 
 
+def test_a_header_is_not_taken_for_a_row_nor_a_row_for_a_header():
+    for table in ({"town": TOWN, "2020": AGE}, {"400": AGE, "410": INCOME}):
+        with pytest.raises(md.InputError, match="--header or --no-header"):
+            loaded(written("a.csv", table | {"buys": BUYS}), task="softmax")
+    twice = Path(written("a.csv", {"town": TOWN, "label": BUYS})).read_bytes() * 2
+    with pytest.raises(md.InputError, match="row 62: this is the header again"):
+        loaded(saved("a.csv", twice), task="softmax")
+    data = written("a.csv", {"ink": ["#a0f", "#b0f", "red"] * 20, "town": TOWN, "z": INCOME}, header=False)
+    for header in (None, False):
+        np.testing.assert_array_equal(loaded(data, task="least-squares", header=header)[1], INCOME)
+
+
+@pytest.mark.parametrize(("index", "features"), [("floor", [AGE % 3, AGE]), ("__index_level_0__", [AGE])])
+@pytest.mark.parametrize("label", [None, "-1"])
+def test_the_index_of_pandas_is_not_the_last_column(index, features, label):
+    table = pyarrow.table({"age": AGE, "income": INCOME, index: AGE % 3})
+    parquet.write_table(table.replace_schema_metadata({"pandas": json.dumps({"index_columns": [index]})}), "a.parquet")
+    X, y = loaded("a.parquet", task="least-squares", label=label)
+    np.testing.assert_array_equal(X.T, features)
+    np.testing.assert_array_equal(y, INCOME)
+
+
 def spoilt(cells, value):
     return [value if row == 40 else str(cell) for row, cell in enumerate(cells)]
 
@@ -134,8 +162,14 @@ def spoilt(cells, value):
         ({"a": spoilt(TOWN, None), "y": BUYS}, {}, "row 4[12], column 1.*missing"),
         *(
             ({"a": [cell] * ROWS, "b": AGE, "y": BUYS}, {}, "row [12], column 1.*not a finite number")
-            for cell in ("$5.20", "12%", "3 kg", "1,234.5", "2024-01-02", "12:30")
+            for cell in ("$5.20", "12%", "3 kg", "1,234.5", "2024-01-02", "12:30", "2.5kg", "2024-01", "Jan 5, 2024")
         ),
+        ({"a": np.where(AGE > 60, INCOME.astype(str), "None"), "y": BUYS}, {}, "column 1.*'None' is not"),
+        *(({"a": AGE, name: INCOME, "y": BUYS}, {}, "an ID.*fractions") for name in ("Id", "ID_mm")),
+        *(({"a": AGE, name: TABLE["ID"], "y": BUYS}, {}, "an ID.*all differ") for name in ("USERID", "order no")),
+        ({"y": BUYS, "shop_id": AGE % 3, "id": AGE}, {}, "--no-guess-columns --label y --drop id$"),
+        ({"customer": range(1001, 1061), "a": AGE, "y": BUYS}, {}, "an ID.*counts the rows"),
+        ({"a": AGE, "z": BUYS, "index": range(ROWS)}, {}, "looks like an ID"),
         (TABLE, {"drop": "agee"}, "Did you mean 'age'"),
         (TABLE, {"drop": "age", "label": "age"}, "is the label"),
         ({"id": AGE, "y": BUYS}, {}, "no features"),

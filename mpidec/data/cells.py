@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpidec.data.columns import Columns, category_of, heading_key, too_many_categories
+from mpidec.data.columns import Columns, category_of, heading_keys, too_many_categories
 from mpidec.data.table import BATCH_BYTES, MISSING, Shard, Table, is_number, parse_labels
 from mpidec.support import limits
 from mpidec.support.errors import InputError
@@ -17,19 +17,24 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
 _QUANTITY = re.compile(
     r"[-+−(]?(?:[$€£¥₹]|[A-Z]{3}\s)?\s?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+−]?\d+)?(?:[%$€£¥₹)-]|\s[^\W\d]{1,3}|°[CF]?)?"
     r"|\d{1,4}[-/ ]\w{1,9}[-/ ]\d{1,4}(?:[ T]\d.*)?|\d{1,2}:\d\d.*"
+    r"|[-+]?\d+(?:[.,]\d+[^\W\d]{1,3}|[kmc]?m|[km]?g|m?[ls]|lbs?|[kKMGT]B)"
+    r"|\d{4}[-/]\d\d|\d\d?/\d{4}|\d\d?\.\d\d?\.\d{2,4} \d.*"
+    r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?[- ](?:\d\d?,? )?\d{4}(?:,? \d.*)?"
 )
+_FRACTION = re.compile(r"\s*[-+]?\d*[.,]0*[1-9]\d*\s*")
 
 
 class Survey(NamedTuple):
     """What a table's first rows show of each column.
 
-    ``wordiness`` is the number of words less the number of numbers. ``counts_from`` is the first value of a first
-    column that goes up by 1 in each row.
+    ``wordiness`` is the number of words less the number of numbers. ``fractional`` says that a number is not whole.
+    ``counts_from`` is the first value of a first column that goes up by 1 in each row.
     """
 
     rows: int
     wordiness: list[int]
     distinct: list[bool]
+    fractional: list[bool]
     counts_from: float | None
 
 
@@ -68,7 +73,7 @@ class CellTable(Table):
     def arrange(self, columns: Columns, other: str, labelled: bool = True, others_allowed: bool = False) -> None:
         """Find the ``columns``, which are those of ``other``: by name if both have names, and else by position."""
         needed = sorted(columns.inputs + (columns.having("label") if labelled else []))
-        mine, theirs = [*map(heading_key, self.headings())], [*map(heading_key, columns.names)]
+        mine, theirs = heading_keys(self.headings(), columns.names)
         if mine == theirs or not (self.names and columns.headed):
             self._places = dict(zip(self._layout(columns, needed, other), self.usable, strict=True))
             return
@@ -81,6 +86,10 @@ class CellTable(Table):
             raise InputError(f"{self.name} and {other} do not have the same columns: see {extra[0]!r}")
         position = dict(zip(mine, self.usable, strict=True))
         self._places = {c: position[name] for c, name in enumerate(theirs) if name in position}
+
+    def places(self) -> dict[int, int]:
+        """Where each of the arranged columns is in this table."""
+        return self._places
 
     def _layout(self, columns: Columns, needed: list[int], other: str) -> list[int]:
         """Which columns a table has, to judge by their number alone."""
@@ -99,18 +108,22 @@ class CellTable(Table):
         """Of the ``count`` columns that were arranged."""
         rows = np.arange(min(self.rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // self.width, 10)))
         grid = np.concatenate([grid for _, grid in self._grids(rows, list(self._places.values()))])
-        wordiness, distinct, counts_from = [0] * count, [True] * count, None
+        wordiness, distinct, fractional, counts_from = [0] * count, [True] * count, [False] * count, None
         for c, cells in zip(self._places, grid.T, strict=True):
             distinct[c] = len(set(map(str, cells))) == len(cells)
             try:
                 values = cells.astype(float)
             except (ValueError, TypeError):
-                wordiness[c] = sum(n * _wordiness(cell.strip()) for cell, n in Counter(map(str, cells)).items())
+                counts = Counter(map(str, cells))
+                kinds = {cell: _wordiness(cell.strip()) for cell in counts}
+                has_filler = sum(kinds.values()) < 0  # such as None, which may be in most rows
+                wordiness[c] = -len(cells) if has_filler else sum(n * kinds[cell] for cell, n in counts.items())
+                fractional[c] = any(map(_FRACTION.fullmatch, counts))
                 continue
-            wordiness[c] = -len(values)
+            wordiness[c], fractional[c] = -len(values), bool((np.floor(values) < values).any())
             if c == 0 and np.isfinite(values).all() and (values[1:] == values[:-1] + 1).all():
                 counts_from = float(values[0])
-        return Survey(len(rows), wordiness, distinct, counts_from)
+        return Survey(len(rows), wordiness, distinct, fractional, counts_from)
 
     def select(self, columns: Columns, labelled: bool = True) -> None:
         """Read the arranged columns in these roles."""
@@ -126,7 +139,7 @@ class CellTable(Table):
             X = np.empty((len(grid), len(self._inputs)))
             X[:, is_numeric] = self._numbers(grid[:, :count], numbers)
             for j, c, cells in zip(np.flatnonzero(~is_numeric), self.met, grid.T[count:], strict=False):
-                X[:, j] = self._codes(c, list(map(str, cells)), numbers)
+                X[:, j] = self._codes(c, [str(cell) if cell == cell else "" for cell in cells], numbers)  # NaN is blank
             if self._label is None:
                 yield Shard(X, np.zeros(len(X)))
             else:

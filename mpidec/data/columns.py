@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -97,6 +98,12 @@ class Columns:
 def heading_key(name: str) -> str:
     """Headings match in any letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def heading_keys(*headers: Sequence[str]) -> list[list[str]]:
+    """The keys of each header. Where one has headings such as T and t, their letter case counts in all."""
+    twins = {key for names in headers for key, count in Counter(map(heading_key, names)).items() if count > 1}
+    return [[name if heading_key(name) in twins else heading_key(name) for name in names] for names in headers]
 
 
 def storable(text: str) -> str:

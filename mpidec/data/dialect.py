@@ -25,6 +25,9 @@ class Delimited:
         self.comment = ""
         #: Once this is set, a line with so many cells is a row even if it starts like ``#ff0000``.
         self.width = 0
+        #: Whether that holds for the first row too, which would otherwise be ``comment``.
+        self.starts_with_hash = False
+        self._comment_line = ""
         sample, size = [], 0
         for _, line in itertools.islice(self.lines(), _SAMPLE_LINES):
             sample.append(re.sub(" +", " ", re.sub(r'"[^"]*"', "q", line).strip(" \n")))
@@ -34,7 +37,7 @@ class Delimited:
         if not sample:
             raise InputError(f"{what} {self.name} is empty")
         body = sample[len(sample) // 2 :][:-1] or sample[-1:]
-        self.delimiter = _sniff(body) if delimiter is None else _named(delimiter)
+        self.delimiter = _as_in_header(_sniff(body), sample) if delimiter is None else _named(delimiter)
 
     def raw_lines(self) -> Iterator[str]:
         """Every line of the file."""
@@ -46,8 +49,10 @@ class Delimited:
         for number, line in numbered:
             if line[:1] in _BLANK and not line.strip(_BLANK):
                 continue
-            if line[0] == "#" and not _HASH_CELL.match(line) and not (started and self._is_full(line)):
-                self.comment = self.comment if started else line.lstrip("# ")
+            may_be_row = started or self.starts_with_hash
+            if line[0] == "#" and not _HASH_CELL.match(line) and not (may_be_row and self._is_full(line)):
+                if not started:
+                    self.comment, self._comment_line = line.lstrip("# "), line
                 continue
             if '"' in line:
                 for _, more in itertools.islice(numbered, 20 if line.count('"') % 2 else 0):
@@ -65,8 +70,13 @@ class Delimited:
             self.width > 1
             and self.delimiter != " "
             and line[1:2] != " "
-            and line.count(self.delimiter) + 1 == self.width
+            and re.sub(r'"[^"]*"', "q", line).count(self.delimiter) + 1 == self.width
         )
+
+    def comment_as_row(self) -> list[str]:
+        """The cells of ``comment``, if it has the form of a row."""
+        line = self._comment_line
+        return self.cells([line])[0] if self._is_full(line) and line.count('"') % 2 == 0 else []
 
     def cells(self, lines: Sequence[str]) -> list[list[str]]:
         """The cells of each of the rows."""
@@ -101,6 +111,15 @@ def _named(delimiter: str) -> str:
     if len(character) != 1 or character in '"\r\n\0':
         raise InputError(f"--delimiter must be one character, or tab or space, not {delimiter!r}")
     return character
+
+
+def _as_in_header(sniffed: str, rows: list[str]) -> str:
+    """A mark that the first row lacks may only join words within cells, as in ``3,action|comedy,yes``."""
+    joins_words = re.compile(rf"[^\W\d] ?{re.escape(sniffed)} ?[^\W\d]")
+    if sniffed in rows[0] or not all(joins_words.search(row) for row in rows[len(rows) // 2 :] if sniffed in row):
+        return sniffed
+    marks = (mark for mark in _DELIMITERS.strip(" ") if mark in rows[0])
+    return next((mark for mark in marks if len({row.count(mark) for row in rows}) == 1), sniffed)
 
 
 def _sniff(rows: list[str]) -> str:

@@ -15,16 +15,16 @@ from mpidec.support.errors import InputError
 
 
 class ParquetTable(CellTable):
-    """Only the row groups that hold wanted rows are read. An unnamed index of pandas is left out."""
+    """Only the row groups that hold wanted rows are read."""
 
     def __init__(self, path: Path) -> None:
         self.name, self._path = repr(str(path)), path
         with self._opened() as file:
-            self._fields, self.rows = file.schema_arrow.names, file.metadata.num_rows
+            self._fields, self.rows = _fields(file.schema_arrow), file.metadata.num_rows
         if len(set(self._fields)) < len(self._fields):
             raise InputError(f"{self.name} has two columns of one name")
         self.names, self.width = [storable(name.strip()) for name in self._fields], len(self._fields)
-        self.usable = [c for c, name in enumerate(self.names) if not name.startswith("__index_level_")]
+        self.usable = list(range(self.width))
         if not self.usable:
             raise InputError(f"{self.name} has no columns")
 
@@ -51,6 +51,16 @@ class ParquetTable(CellTable):
                     start += len(batch)
                     if start > rows[-1]:
                         return
+
+
+def _fields(schema: pyarrow.Schema) -> list[str]:
+    """pandas stores its index last, where the label would be. It goes first, as in CSV, or without a name goes."""
+    try:
+        index = list(schema.pandas_metadata["index_columns"])
+    except (ValueError, TypeError, KeyError):
+        index = []
+    named = [name for name in schema.names if not name.startswith("__index_level_")]
+    return sorted(named, key=lambda name: name not in index)
 
 
 def _within(rows: np.ndarray, start: int, stop: int) -> np.ndarray:

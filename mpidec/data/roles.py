@@ -11,10 +11,13 @@ from mpidec.support import limits
 from mpidec.support.errors import InputError, unknown
 
 LABEL_HEADINGS = ("y", "label", "target", "class")
-_ID = re.compile(r"_?id|uu?id|guid|row[ _.]?(id|names?)")
+_ID = re.compile(r"_?id|uu?id|guid|row[ _.]?(id|names?)|unnamed: 0(\.\d+)?")
 #: These may also head the number of a group, such as a shop, or a measurement.
 _ID_OF_SOMETHING = re.compile(r".*([\W_](id|Id|ID|uuid|UUID)|[a-z](Id|ID))|(id|Id|ID)[\W_].*")
 _ROW_NUMBER = re.compile(r"index|idx|row|no\.?|nr\.?|#|row[ _]?(number|num|no)|serial([ _](no\.?|number))?")
+#: Ordinary headings end like this too, as "humid" does.
+_PERHAPS_ID = re.compile(r".*(id|[\W_](no\.?|nr\.?|num|number|key|code))|key|code|number|#")
+_YEARS = range(1800, 2101)
 #: Fewer rows than this can count up, or all differ, by chance.
 _TELLING_ROWS = 10
 
@@ -30,6 +33,8 @@ class Outline(NamedTuple):
 
     def find(self, flag: str, text: str) -> int:
         """The column that ``text`` gives by name or by position."""
+        if self.headings.count(text.strip()) == 1:
+            return self.headings.index(text.strip())
         keys = [*map(heading_key, self.headings)]
         if keys.count(heading_key(text)) > 1:
             raise InputError(f"{self.name} has several columns named {text!r}: give {flag} a position")
@@ -77,9 +82,6 @@ def named_roles(outline: Outline, reading: Reading) -> Columns:
     else:
         label = _label(outline, columns.inputs) if reading.guess_columns else columns.inputs[-1]
     columns.roles[label] = "label"
-    for c in columns.having("number") if reading.guess_columns else ():
-        if is_id_heading(columns.names[c]):
-            columns.roles[c] = "unused"
     return columns
 
 
@@ -96,7 +98,11 @@ def _label(outline: Outline, candidates: list[int]) -> int:
     if named:
         choices = " or ".join(f"--label {outline.word(c)}" for c in certain or [*coordinates, last])
         raise InputError(f"which column of {outline.name} is the label? Say {choices}")
-    if is_id_heading(keys[last]) or _ID_OF_SOMETHING.fullmatch(outline.headings[last]):
+    if (
+        is_id_heading(keys[last])
+        or _ROW_NUMBER.fullmatch(keys[last])
+        or _ID_OF_SOMETHING.fullmatch(outline.headings[last])
+    ):
         raise InputError(
             f"which column of {outline.name} is the label? The last, {outline.headings[last]!r}, "
             "looks like an ID, so name the label with --label"
@@ -105,9 +111,11 @@ def _label(outline: Outline, candidates: list[int]) -> int:
 
 
 def refine(columns: Columns, outline: Outline, surveys: Sequence[Survey], reading: Reading) -> None:
-    """Find categories and further IDs, from the first rows of every shard."""
+    """Find categories and IDs, from the first rows of every shard."""
     telling = sum(survey.rows - 1 for survey in surveys) + 1 >= _TELLING_ROWS
-    counting = telling and surveys[0].counts_from in (0, 1) and None not in (s.counts_from for s in surveys)
+    starts = [survey.counts_from for survey in surveys]
+    counting = telling and None not in starts and starts[0] not in _YEARS
+    doubts = {}
     for c in columns.having("number"):
         name, text = columns.names[c], sum(survey.wordiness[c] for survey in surveys) > 0
         if text:
@@ -116,21 +124,32 @@ def refine(columns: Columns, outline: Outline, surveys: Sequence[Survey], readin
             continue
         of_something, distinct = _ID_OF_SOMETHING.fullmatch(name), all(survey.distinct[c] for survey in surveys)
         row_number = _ROW_NUMBER.fullmatch(heading_key(name))
-        if (of_something and distinct and telling) or (row_number and c == 0 and counting):
+        fractional = not text and any(survey.fractional[c] for survey in surveys)
+        serial = distinct and telling and not (text or fractional)
+        if fractional and (is_id_heading(name) or of_something):
+            doubts[c] = "is headed like one, but holds fractions"
+        elif is_id_heading(name) or (of_something and distinct and telling) or (row_number and c == 0 and counting):
             columns.roles[c] = "unused"
         elif (of_something and not text) or (row_number and c == 0 and distinct):
-            raise _is_it_an_id(outline, c, "is headed like one")
-        elif c == 0 and counting and len(columns.inputs) > 1:
-            raise _is_it_an_id(outline, c, "counts the rows")
+            doubts[c] = "is headed like one"
+        elif serial and (row_number or _PERHAPS_ID.fullmatch(heading_key(name))):
+            doubts[c] = "is headed like one, and its numbers all differ"
+        elif c == 0 and counting and not fractional and len(columns.inputs) > 1:
+            doubts[c] = "counts the rows"
+    if doubts:
+        raise _is_it_an_id(columns, outline, min(doubts), doubts[min(doubts)])
     if not columns.inputs:
         raise InputError(f"{outline.name} has a label and IDs, but no features")
 
 
-def _is_it_an_id(outline: Outline, column: int, why: str) -> InputError:
-    word = outline.word(column)
+def _is_it_an_id(columns: Columns, outline: Outline, column: int, why: str) -> InputError:
+    """The advice spells out the other guesses, which --no-guess-columns alone would silently undo."""
+    word, keep = outline.word(column), f"--no-guess-columns --label {outline.word(columns.having('label')[0])}"
+    if unused := columns.having("unused"):
+        keep += " --drop " + ",".join(map(outline.word, unused))
     return InputError(
         f"is {outline.headings[column]!r} of {outline.name} an ID? It {why}. Leave it out with --drop {word}, "
-        f"make categories of it with --categorical {word}, or keep its numbers with --no-guess-columns"
+        f"make categories of it with --categorical {word}, or keep its numbers with {keep}"
     )
 
 

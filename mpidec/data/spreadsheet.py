@@ -29,12 +29,19 @@ class SpreadsheetTable(CellTable):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._file = Delimited(path, "data file", reading.delimiter)
         self.name, self._reading = self._file.name, reading
+        if not (reading.labelled or reading.delimiter):
+            _, first_line = next(self._file.lines())
+            if heading_key(first_line.strip('"\n')) in map(heading_key, reading.expected):
+                self._file.delimiter = "\t"  # one column, whose commas and spaces belong to its cells
         head = [cells for _, cells in self._file.rows(_HEAD_ROWS)]
         widths = sorted(map(len, head[len(head) // 2 :]))
         self.width = widths[len(widths) // 2]
         if self.width < 1 + reading.labelled:
             raise InputError(f"{self.name} has one column, but needs features and a label. Is --delimiter needed?")
+        self._file.width = self.width
         self._skipped, names = (0, []) if reading.header is False else self._find_header(head)
+        if not self._skipped and (above := self._file.comment_as_row()) and self._is_header(above, head) is False:
+            self._file.starts_with_hash, names = True, []
         self.names = [storable(name) for name in names]
         if 0 < len(names) < self.width:
             raise InputError(
@@ -75,6 +82,8 @@ class SpreadsheetTable(CellTable):
         commented = trimmed(self._file.cells([self._file.comment.replace('"', "") or "x"])[0])
         if not verdict and len(commented) == self.width > 1 and self._file.delimiter != " ":
             return skipped, commented
+        if self._is_doubtful(head[skipped], verdict):
+            verdict = None
         if verdict or self._reading.header:
             return skipped + 1, head[skipped]
         if verdict is None:
@@ -90,6 +99,15 @@ class SpreadsheetTable(CellTable):
             return True
         return 2 * sum(not _numeric(key) for key in known) > min(len(expected), len(keys))
 
+    def _is_doubtful(self, cells: list[str], seems_header: bool | None) -> bool:
+        """Whether numbers above new rows could be headings or a row. A wrong guess would shift every prediction."""
+        if self._reading.labelled:
+            return False
+        expected, numbers = set(map(heading_key, self._reading.expected)), [*filter(_numeric, cells)]
+        if not expected:
+            return bool(seems_header) and len(numbers) == len(cells)
+        return not seems_header and 2 * len(expected.intersection(numbers)) > len(cells) and expected >= {*numbers}
+
     def _is_header(self, cells: list[str], below: list[list[str]]) -> bool | None:
         """A header has words above columns of numbers. One word among numbers is a bad cell, not a heading.
 
@@ -99,15 +117,20 @@ class SpreadsheetTable(CellTable):
         texts = {c: [r[c] for r in below if c < len(r)] for c in set(range(len(cells))) - set(numeric) if cells[c]}
         again = sum(cells[c] in column for c, column in texts.items())
         repeating = sum(2 * len(set(column)) <= len(column) > 5 for column in texts.values())
-        named = any(heading_key(cell) in LABEL_HEADINGS[1:] for cell in cells) or cells[-1:] == ["y"]
+        has_label_heading = any(heading_key(cell) in LABEL_HEADINGS[1:] for cell in cells)
+        named = has_label_heading or cells[-1:] == ["y"]
         if not numeric:
             return False if 2 * again > len(texts) else True if not again and (named or repeating > 1) else None
         above = [cells[c] for c in numeric if cells[c]]
         words = [cell for cell in above if not _numeric(cell) and cell.lower() not in MISSING]
         numbers = [cell for cell in above if _numeric(cell)]
-        counting = len(numbers) > 2 and all(cell.isdigit() for cell in numbers)
-        if counting and set(np.diff([int(cell) for cell in numbers])) == {1}:  # 0, 1, 2, ... or years
-            return bool(words) or numbers[0] == "0"
+        whole = len(numbers) > 2 and all(cell.isdigit() for cell in numbers)
+        counting = whole and set(np.diff([int(cell) for cell in numbers])) == {1}  # 0, 1, 2, ... or years
+        if counting and (words or numbers[0] == "0"):
+            return True
+        rising = len(numbers) > 1 and (np.diff([float(cell.replace(",", ".")) for cell in numbers]) > 0).all()
+        if not (words or again) and (has_label_heading or repeating + rising > 1):  # 400, 410, species
+            return None
         if len(words) == 1 and again and not named:
             return False if 2 * again > len(texts) else None
         return len(words) > len(numbers) or (len(words) > 1 and len(words) == len(numbers))
@@ -158,6 +181,8 @@ class SpreadsheetTable(CellTable):
             for number, cells in zip(numbers, table, strict=True):
                 if len(cells) != self.width:
                     self._fit(cells, number)
+                if cells == self.names and not any(map(_numeric, cells)) and self._reading.labelled:
+                    raise InputError(f"{self.name}, row {number}: this is the header again, so remove it")
             yield numbers, np.array(table, object)[:, positions]
 
     def _fit(self, cells: list[str], number: int) -> None:

@@ -35,6 +35,11 @@ class _Frame(Protocol):
     columns: list[object]
 
 
+@runtime_checkable
+class _ArrowTable(Protocol):
+    column_names: list[str]
+
+
 def scores_of(
     model: Model, x: np.ndarray, rows: NewRows, delimiter: str | None = None, header: bool | None = None
 ) -> np.ndarray:
@@ -62,11 +67,21 @@ def _in_memory(model: Model, rows: NewRows) -> Table:
         raise InputError("the rows of X differ in length") from None
     if grid.ndim != 2 or not grid.shape[1]:
         raise InputError(f"X must have the shape (rows, columns), not {grid.shape}. Give a single row as [row]")
-    named = isinstance(rows, _Frame) and any(isinstance(name, str) for name in rows.columns)
-    if isinstance(rows, _Frame) and (named or grid.dtype == object):
-        return GridTable("X", grid, [str(name) for name in rows.columns] if named else [])
+    if names := _names(model, rows):
+        return GridTable("X", grid, names)
     coded = model.columns and model.columns.having("code") and grid.shape[1] == len(model.columns.inputs)
     return GridTable("X", grid, []) if coded or grid.dtype.kind in "OU" else ArrayTable("X", grid, None)
+
+
+def _names(model: Model, rows: NewRows) -> list[str]:
+    """A frame's headings. Numbers count only if the training data had them, since by default they are positions."""
+    if isinstance(rows, _ArrowTable):
+        return rows.column_names
+    if not isinstance(rows, _Frame):
+        return []
+    names, columns = [str(name) for name in rows.columns], model.columns
+    trained_on = columns and {columns.names[c] for c in columns.inputs} <= set(names)
+    return names if trained_on or any(isinstance(name, str) for name in rows.columns) else []
 
 
 def _features(model: Model, table: Table) -> Iterator[Rows]:
@@ -74,6 +89,8 @@ def _features(model: Model, table: Table) -> Iterator[Rows]:
     if isinstance(table, CellTable):
         columns = model.columns or _columns_by_position(model, table)
         table.arrange(columns, "the training data", labelled=False, others_allowed=True)
+        if table.names and not columns.headed:
+            _require_features(columns, table)
         table.select(columns, labelled=False)
         for batch in table.batches(every):
             yield columns.one_hot(batch.X, table.met)
@@ -87,6 +104,17 @@ def _features(model: Model, table: Table) -> Iterator[Rows]:
             if X.shape[1] != model.features:
                 raise InputError(f"{table.name} has {X.shape[1]} features, but the model has {model.features}")
             yield X
+
+
+def _require_features(columns: Columns, table: CellTable) -> None:
+    """Columns were matched by position, so the heading of a label or an ID must not stand where a feature did."""
+    for c in columns.inputs:
+        heading = table.names[table.places()[c]]
+        if heading_key(heading) in LABEL_HEADINGS[1:] or is_id_heading(heading):
+            raise InputError(
+                f"the training data had no header, so {heading!r} of {table.name} would be read as the feature in "
+                f"its {columns.names[c]}. Give just the features, in their order in training"
+            )
 
 
 def _columns_by_position(model: Model, table: CellTable) -> Columns:
