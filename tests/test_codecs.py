@@ -22,8 +22,10 @@ UNBIASED = [
     "qsgd",
     "qsgd:levels=1000",
     "rand-k",
+    "uniform:unbiased=true",
 ]
 ALL = [*UNBIASED, "none", "top-k", "top-k:k=3", "top-k:fraction=1", "sign", "round", "round:bits=3", "round:bits=16"]
+ALL += ["uniform", "uniform:step=0.1", "uniform:step=0.001"]
 FLOATS = [np.float32, np.float64]
 
 
@@ -175,7 +177,7 @@ def test_top_k_positions_are_within_a_tenth_of_their_entropy(fraction):
     assert 8 * (len(encode(codec, x)) - 8 * codec.kept(len(x))) <= 1.1 * entropy(through(codec, x) != 0)
 
 
-@pytest.mark.parametrize("name", ["ternary", "qsgd:block=100", "sign", "round:bits=16"])
+@pytest.mark.parametrize("name", ["ternary", "qsgd:block=100", "sign", "round:bits=16", "uniform"])
 def test_cutting_between_blocks_changes_no_bit(name):
     codec, x = CODECS.build(name), gaussian(2 * FRAME + 77)
     cut = 3 * codec.block
@@ -248,3 +250,21 @@ def test_a_short_buffer_is_refused(name):
 def test_bad_parameters(text):
     with pytest.raises(InputError):
         CODECS.build(text)
+
+
+@pytest.mark.parametrize("step", [1.5, 0.1, 0.003])
+def test_uniform_rounds_to_its_step_and_costs_the_entropy(step):
+    x = gaussian(256 * 200)
+    codec = CODECS.build(f"uniform:step={step}")
+    steps = step * np.sqrt(np.square(x).reshape(-1, 256).mean(axis=1)).repeat(256)
+    multiples = through(codec, x) / steps
+    # A scale is stored in two bytes, so the step is right to a hundredth.
+    assert np.abs(through(codec, x) - x).max() <= 0.51 * steps.max()
+    assert np.abs(multiples - multiples.round())[np.abs(multiples) < 5].max() < 0.05
+    assert 8 * len(encode(codec, x)) < 1.15 * entropy(np.round(x / steps)) + 16 * 200
+
+
+def test_uniform_clips_nothing():
+    x = np.zeros(256)
+    x[7] = 1e6
+    assert through(CODECS.build("uniform:step=0.1"), x) == pytest.approx(x, rel=0.01)

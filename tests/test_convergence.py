@@ -78,7 +78,7 @@ def test_float32_stays_at_its_floor(method, floor):
     assert result.x.dtype == np.float32 and errors.max() < floor
 
 
-REFUSED = {name: {"top-k", "sign", "round"} for name in ("lead", "qsgd", "diana")} | {
+REFUSED = {name: {"top-k", "sign", "round", "uniform"} for name in ("lead", "qsgd", "diana")} | {
     "dsgd": set(CODECS.parts) - {"none"}
 }
 
@@ -92,7 +92,16 @@ ROUNDS = {
     ("dore", "sign"): 650,
 }
 #: The relative errors below which the master/worker methods that are not exact come to rest.
-FLOORS = {"none": 1e-12, "round": 1e-3, "qsgd": 0.03, "sign": 0.15, "ternary": 0.2, "top-k": 0.25, "rand-k": 0.5}
+FLOORS = {
+    "none": 1e-12,
+    "round": 1e-3,
+    "uniform": 0.15,
+    "qsgd": 0.03,
+    "sign": 0.15,
+    "ternary": 0.2,
+    "top-k": 0.25,
+    "rand-k": 0.5,
+}
 
 
 @pytest.mark.parametrize("codec", CODECS.parts)

@@ -18,6 +18,7 @@ from mpidec.jobs.options import OPTIONS, Job, option_name, read_toml
 from mpidec.jobs.own_code import source_digests
 from mpidec.jobs.parts import Parts
 from mpidec.jobs.problems import LinearProblem
+from mpidec.jobs.run import method_name
 from mpidec.record.result import opened
 from mpidec.support import limits
 from mpidec.support.errors import InputError, require_number
@@ -119,13 +120,15 @@ def _axes(options: Mapping[str, object]) -> dict[str, list[object]]:
 
 def _completed(job: Job) -> Job:
     """The job without the axes that its method ignores, and with the study's defaults."""
+    job = dataclasses.replace(job, algorithm=job.algorithm or method_name(job))
     parts = Parts.of(dataclasses.replace(job, compressor=None, schedule=None))
     algorithm, problem, traits = parts.algorithm, parts.problem, Traits.of(parts.algorithm)
     if job.compressor:
         CODECS.build(job.compressor)
     require_number("target", job.target, above=True)
     master = traits.master
-    changes: dict[str, object] = dict.fromkeys(("graph", "weights", "directed", "link_failure") if master else ())
+    ignored = ("weights",) if traits.spanning else ("graph", "weights", "directed", "link_failure")
+    changes: dict[str, object] = dict.fromkeys(ignored if master else ())
     if "compressor" not in dir(algorithm) or isinstance(algorithm, DSGD):
         changes["compressor"] = None
     if job.n is None and not job.hostfile:
@@ -147,7 +150,7 @@ def _run(job: Job, varying: list[str], folder: Path) -> Run:
     identity = {name: value for name, value in job.given().items() if name not in _INCIDENTAL}
     inputs = [identity, _input_stamps(job), *source_digests(job)]
     digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-    stem = re.sub(r"[^a-z0-9]+", "-", job.algorithm.partition(":")[0].lower())[:40]
+    stem = re.sub(r"[^a-z0-9]+", "-", method_name(job))[:40]
     run.job = dataclasses.replace(job, out=str(folder / f"{stem}-seed{job.seed}-{digest[:10]}.h5"))
     try:
         Parts.of(job)

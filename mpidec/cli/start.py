@@ -42,7 +42,8 @@ def start(job: Job) -> int:
             with transport.agreed():
                 if job.resume:
                     raise InputError("--resume needs --out, the file to continue")
-            job = dataclasses.replace(job, out=transport.announce(unused_name(job)))
+                name = unused_name(job)
+            job = dataclasses.replace(job, out=transport.announce(name))
         with display(shown=transport.rank == 0 and not job.quiet) as progress:
             result = run_job(transport, job, progress, started)
         if transport.rank == 0 and (not job.quiet or result.status == "diverged"):

@@ -7,7 +7,16 @@ from mpidec.support.spec import Catalogue
 
 CODECS: Catalogue[Codec] = Catalogue(
     "compressor",
-    {"none": Identity, "ternary": Ternary, "qsgd": QSGD, "rand-k": RandK, "top-k": TopK, "sign": Sign, "round": Round, "uniform": Uniform},
+    {
+        "none": Identity,
+        "ternary": Ternary,
+        "qsgd": QSGD,
+        "rand-k": RandK,
+        "top-k": TopK,
+        "sign": Sign,
+        "round": Round,
+        "uniform": Uniform,
+    },
 )
 
 __all__ = ["CODECS", "QSGD", "Codec", "Identity", "RandK", "Round", "Sign", "Ternary", "TopK", "Uniform"]

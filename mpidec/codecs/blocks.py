@@ -71,7 +71,15 @@ def _uniform(counter: np.uint32, salt: np.uint32) -> np.int32:
 
 @lean_kernel
 def quantize(
-    x: np.ndarray, block: int, levels: int, norm: float, span: float, rule: int, key: int, scales: np.ndarray, symbols: np.ndarray
+    x: np.ndarray,
+    block: int,
+    levels: int,
+    norm: float,
+    span: float,
+    rule: int,
+    key: int,
+    scales: np.ndarray,
+    symbols: np.ndarray,
 ) -> bool:
     """Fill ``scales`` (two bytes a block) and ``symbols``. False if ``x`` is not finite.
 

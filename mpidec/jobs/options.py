@@ -31,10 +31,12 @@ class Job:
     n: int | None = _option(int, "Start this many ranks. Leave it out under mpirun or srun.")
     hostfile: str | None = _option(str, "Hosts for the ranks, in Open MPI's or MPICH's dialect.")
     agents: int | None = _option(int, "Agents in all; by default one for each shard, node or worker rank.")
-    algorithm: str = _option(str, "The method, as NAME or NAME:key=value,...; see `mpidec list`.", "nids")
+    algorithm: str | None = _option(
+        str, "The method, as NAME or NAME:key=value,...; by default lbfgs where it applies, or else nids."
+    )
     compressor: str | None = _option(str, "The codec; by default the algorithm's own.")
     schedule: str | None = _option(str, "A stepsize schedule: diminishing, step or cosine.")
-    graph: str | None = _option(str, "A topology or a graph file; by default ring.")
+    graph: str | None = _option(str, "A topology or a graph file; for a method that needs one, by default ring.")
     directed: bool = _option(bool, "Read the graph file's edges as one-way: the first node sends to the second.", False)
     link_failure: float | None = _option(float, "The chance that an edge of the graph is missing from a round.")
     weights: str | None = _option(str, "A weight rule or a matrix file; by default metropolis.")
@@ -122,12 +124,14 @@ class Job:
         return dataclasses.replace(self, **files)
 
     def continuing(self, config: Mapping[str, object]) -> "Job":
-        """The job, set to read a table as the run with this ``config`` did. mpidec 0.1.0 made no guesses."""
-        recorded = config.get("job")
+        """The job, set to do as the run with this ``config`` did. mpidec 0.1.0 made no guesses, and chose NIDS."""
+        recorded, job = config.get("job"), self
+        if self.algorithm is None and config["algorithm"] == "nids":
+            job = dataclasses.replace(job, algorithm="nids")
         released = "features" in config and "model_checksum" not in config
         if released or (isinstance(recorded, dict) and recorded.get("guess_columns") is False):
-            return dataclasses.replace(self, guess_columns=False)
-        return self
+            job = dataclasses.replace(job, guess_columns=False)
+        return job
 
 
 #: The options that say how a table becomes features and labels.

@@ -9,12 +9,12 @@ from typing import Protocol, cast, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpidec.algorithms import ALGORITHMS, Algorithm
+from mpidec.algorithms import ALGORITHMS, LBFGS, Algorithm
 from mpidec.algorithms.schedules import SCHEDULES
 from mpidec.codecs import CODECS, Identity
 from mpidec.graphs.resolve import GraphLike, WeightsLike
 from mpidec.jobs.options import TABLE_OPTIONS, Job
-from mpidec.jobs.problems import PROBLEMS
+from mpidec.jobs.problems import PROBLEMS, LinearProblem
 from mpidec.jobs.setting import Problem, Setting
 from mpidec.objectives import REGULARIZERS
 from mpidec.objectives.regularizers import Regularizer
@@ -31,27 +31,30 @@ class Parts:
     problem: Problem
     regularizer: Regularizer | None
     graph: GraphChoice
+    #: Whether the user chose the algorithm.
+    named: bool
 
     @classmethod
     def of(cls, job: Job, objects: Mapping[str, object] | None = None) -> "Parts":
         """Each object's shape is checked where it is first used, as one that is given to ``solve`` is."""
         given: Mapping[str, object] = {**vars(job), **(objects or {})}
         graph, weights = cast(GraphLike, given["graph"]), cast(WeightsLike, given["weights"])
-        return cls(
-            _algorithm(given),
-            _problem(given["problem"]),
-            None if given["regularizer"] is None else _part(REGULARIZERS, given["regularizer"]),
-            GraphChoice(graph, weights, job.directed, job.link_failure),
-        )
+        problem = _problem(given["problem"])
+        regularizer = None if given["regularizer"] is None else _part(REGULARIZERS, given["regularizer"])
+        needs_steps = job.batch or given["schedule"] or weights is not None
+        suits_lbfgs = isinstance(problem, LinearProblem) and LBFGS.takes(regularizer) and not needs_steps
+        algorithm = _algorithm(given, default="lbfgs" if suits_lbfgs else "nids")
+        choice = GraphChoice(graph, weights, job.directed, job.link_failure)
+        return cls(algorithm, problem, regularizer, choice, named=given["algorithm"] is not None)
 
 
 def _part(catalogue: Catalogue[Part], given: object) -> Part:
     return catalogue.coerce(cast(Part, given))
 
 
-def _algorithm(given: Mapping[str, object]) -> Algorithm:
+def _algorithm(given: Mapping[str, object], default: str) -> Algorithm:
     """With its compressor and schedule."""
-    algorithm = _part(ALGORITHMS, given["algorithm"])
+    algorithm = _part(ALGORITHMS, default if given["algorithm"] is None else given["algorithm"])
     extras = {
         "compressor": given["compressor"] and _part(CODECS, given["compressor"]),
         "schedule": given["schedule"] and _part(SCHEDULES, given["schedule"]),

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from mpidec.algorithms import LBFGS
 from mpidec.data.table import Shard
 from mpidec.exchange.placement import Placement
 from mpidec.jobs.classifiers import MLP, LeNet, ResNet18, UsersModel
@@ -66,11 +67,9 @@ class LinearProblem:
         with transport.agreed():
             models = self._models(shards, placement, l2=self.l2, batch=job.batch)
             regularizer = self._regularizer(setting.regularizer, outputs * self.intercept)
-        spread = _curvature_spread(transport, models)
-        if spread > _HARMLESS_SPREAD and not scaling:
-            notes.append(
-                f"The columns' scales differ {spread**0.5:.0e} times, which slows every method: standardise them."
-            )
+        spread = 1.0 if scaling or isinstance(setting.algorithm, LBFGS) else _curvature_spread(transport, models)
+        if spread > _HARMLESS_SPREAD:
+            notes.append(f"The columns' scales differ {spread**0.5:.0e} times, which slows this method: use lbfgs.")
         if schema.classes and outputs == 1:
             notes.append(f"The positive class is {show_label(schema.classes[1])}.")
         about: dict[str, object] = {"rows": shards.rows, "features": schema.features, "classes": schema.classes}

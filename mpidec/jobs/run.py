@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mpidec.algorithms import ALGORITHMS, LBFGS
 from mpidec.data.sources import count_shards
 from mpidec.jobs.options import Job
 from mpidec.jobs.own_code import PARTS
@@ -57,6 +58,7 @@ def run_job(
     objects: dict[str, object] | None = None,
 ) -> Result:
     """Run a job on an open transport. ``objects`` are parts that take the place of those that it names."""
+    job = _continued(transport, job)
     with transport.agreed():
         parts = Parts.of(job, objects or {})
         if job.out and os.path.exists(job.out) and any(os.path.samefile(job.out, file) for file in job.input_files()):
@@ -65,7 +67,7 @@ def run_job(
     settings.started = started or settings.started
 
     def make_task() -> Task:
-        task = build_task(transport, _continued(transport, job), parts)
+        task = build_task(transport, job, parts)
         vars(settings).update({name: value for name, value in task.defaults.items() if vars(job)[name] is None})
         task.about["objects"] = sorted(objects or ())
         return task
@@ -75,12 +77,12 @@ def run_job(
 
 def _continued(transport: Transport, job: Job) -> Job:
     """The job as it must be to go on with its result file, if it does."""
-    guessing = job.guess_columns
     with transport.agreed():
         if transport.rank == 0 and job.resume and job.out and os.path.exists(os.path.expanduser(job.out)):
             with opened(job.out) as file:
-                guessing = job.continuing(read_attributes(file)["config"]).guess_columns
-    return dataclasses.replace(job, guess_columns=transport.announce(guessing))
+                job = job.continuing(read_attributes(file)["config"])
+    guessing, algorithm = transport.announce([job.guess_columns, job.algorithm])
+    return dataclasses.replace(job, guess_columns=guessing, algorithm=job.algorithm or algorithm)
 
 
 def settings_of(job: Job, progress: Callable[[Progress], None] | None = None) -> Settings:
@@ -96,6 +98,8 @@ def build_task(transport: Transport, job: Job, parts: Parts) -> Task:
     shards = 0 if job.agents else max(transport.collect(count_shards(job.data)))  # a host may see only its own
     layout = lay_out(transport, parts.algorithm, parts.graph, job.agents, job.seed, job.check, shards)
     task = parts.problem.task(Setting(transport, layout.placement, job, dtype, parts.algorithm, parts.regularizer))
+    if not parts.named and isinstance(parts.algorithm, LBFGS):
+        task.notes.append("No method was named, so lbfgs was chosen; `mpidec list` shows the others.")
     if job.reference or job.target:
         task.reference = reference_solution(transport, layout.placement, task)
     about = {name: vars(job)[name] for name in ("data", "test_data", "split", "batch", "target")}
@@ -110,8 +114,18 @@ def build_task(transport: Transport, job: Job, parts: Parts) -> Task:
     )
 
 
+def method_name(job: Job) -> str:
+    """As the job gives it, or as it would be chosen."""
+    return (
+        (job.algorithm or ALGORITHMS.name_of(Parts.of(dataclasses.replace(job, compressor=None)).algorithm))
+        .partition(":")[0]
+        .strip()
+        .lower()
+    )
+
+
 def unused_name(job: Job) -> str:
-    """``nids.h5``, or else ``nids-2.h5`` and so on."""
-    stem = job.algorithm.partition(":")[0].strip().rpartition(".")[2].lower()
+    """``lbfgs.h5``, or else ``lbfgs-2.h5`` and so on."""
+    stem = method_name(job).rpartition(".")[2]
     names = (f"{stem}{f'-{i}' * (i > 1)}.h5" for i in itertools.count(1))
     return next(name for name in names if not Path(name).exists())

@@ -106,14 +106,18 @@ class LinearModel:
             self._batch, self._swaps = np.empty((2, batch), np.int64)
             self.sample, self._has_batches = self._sample, True
 
-    def _pass(self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: np.ndarray | None, valued: bool = False) -> float:
+    def _pass(
+        self, loss: int, rows: np.ndarray, weight: float, x: np.ndarray, out: np.ndarray | None, valued: bool = False
+    ) -> float:
         """Write the gradient if there is an ``out``, and return the value if it is to be ``valued``."""
         if x.shape != (self.dimension,) or (out is not None and out.shape != x.shape):
             raise InputError(f"this {type(self).__name__} has {self.dimension} unknowns, but x has {x.size}")
         if len(self._scores) > 1 and rows is self._all:
             return self._striped_pass(loss, weight, x, out, valued)
         sums = _NO_GRADIENT if out is None else out if out.itemsize == 8 else self._sums[0]
-        total = _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores[0], sums, valued)
+        total = _accumulate(
+            *self._matrix, self.y, rows, loss, self.features, weight, self.l2, x, self._scores[0], sums, valued
+        )
         if out is not None and sums is not out:
             out[:] = sums
         return total
@@ -125,7 +129,9 @@ class LinearModel:
         def stripe(i: int) -> float:
             rows = self._all[self.rows * i // count : self.rows * (i + 1) // count]
             l2, sums = 0.0 if i else self.l2, _NO_GRADIENT if out is None else self._sums[i]
-            return _accumulate(*self._matrix, self.y, rows, loss, self.features, weight, l2, x, self._scores[i], sums, valued)
+            return _accumulate(
+                *self._matrix, self.y, rows, loss, self.features, weight, l2, x, self._scores[i], sums, valued
+            )
 
         total = sum(on_spare_cores(stripe, count))
         if out is not None:

@@ -47,6 +47,8 @@ class Judge:
     #: The round, residual and position with which to compare at twice that round; and the distance then.
     mark: tuple[int, float, list[float]] = (0, math.inf, [])
     marked_distance: float | None = None
+    #: How fast the residual's logarithm fell, for each round, from the mark before.
+    rate: float = 0.0
 
     @classmethod
     def at_start(cls, reading: Reading, stepsize: float | None) -> "Judge":
@@ -127,8 +129,19 @@ class Judge:
         if distance and not distance.near:
             self.doubted_at, self.goal = k, 0.7 * residual * distance.allowed / distance.estimate
         if k >= max(2 * self.mark[0], _SHORTEST_WATCH):
+            then, residual_then, _ = self.mark
+            if 0 < residual < math.inf and 0 < residual_then < math.inf:
+                self.rate = math.log(residual_then / residual) / (k - then)
             self.mark = k, residual, _position(reading)
             self.marked_distance = distance.estimate if distance and at_rest else None
+
+    def rounds_needed(self, tol: float) -> float:
+        """The round in which the run would end, at the rate up to the last mark."""
+        k, residual, _ = self.mark
+        goal = min(tol, self.goal)
+        if residual <= goal:
+            return k
+        return k + math.log(residual / goal) / self.rate if self.rate > 0 and goal > 0 else math.inf
 
     def schedule(self, k: int, residual: float, tol: float, every: int | None) -> None:
         """Set the next record.

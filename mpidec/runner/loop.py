@@ -4,6 +4,7 @@ import dataclasses
 import math
 import signal
 import time
+import warnings
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -184,8 +185,9 @@ class Loop:
     def _distance(self, x: np.ndarray, rounds: int) -> Distance:
         known = self._stopping.hints(rounds) if self._root else None
         largest_size, may_go_on = self._transport.announce(known)
-        quick = may_go_on and isinstance(self._run.algorithm, LBFGS) and self._net.dtype == np.float64
-        return measure_distance(self._run.f, x, self._run.config["tol"], rounds, largest_size, quick)
+        tol, quick = self._run.config["tol"], isinstance(self._run.algorithm, LBFGS) and self._net.dtype == np.float64
+        # For a quick method, a quarter of the distance costs only a few rounds more.
+        return measure_distance(self._run.f, x, tol / 16 if quick else tol, rounds, largest_size, quick and may_go_on)
 
     def _row(self, reading: Reading | None) -> Row:
         """The history's entries. Those that belong to the agents' mean are NaN where that was not formed."""
@@ -210,6 +212,8 @@ class Loop:
             if not distance and stopping.needs_distance(k, reading):
                 return _Order(measure=True)
             verdict = stopping.verdict(k, reading, distance)
+            if advice := stopping.advice(k):
+                warnings.warn(advice, RuntimeWarning, stacklevel=1)
         now = time.monotonic()
         left = settings.time_limit - (now - settings.started) - self._save_seconds
         self._verdict = verdict or Verdict()

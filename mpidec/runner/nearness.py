@@ -33,6 +33,8 @@ class Distance(NamedTuple):
 
     estimate: float
     allowed: float
+    #: Whether there is no solution to be near, since a classifier's coefficients would grow without end.
+    separable: bool = False
 
     @property
     def near(self) -> bool:
@@ -51,7 +53,9 @@ def typical_norm(x: np.ndarray, intercepts: int) -> float:
     return min(whole, max(others, 30 / whole)) if whole > 30 and whole > 10 * others > 0 else whole
 
 
-def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, largest_size: float, quick: bool = False) -> Distance:
+def measure_distance(
+    f: Functions, x: np.ndarray, tol: float, rounds: int, largest_size: float, quick: bool = False
+) -> Distance:
     """The distance of ``x`` from the solution, on every rank. The run's ``rounds`` so far limit the effort.
 
     ``largest_size`` is the largest norm of an iterate so far. It gives the unit where the solution is zero. If the
@@ -62,6 +66,9 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
     allowed = accuracy * typical_norm(near.x, near.intercepts)
     if len(x) > 1 and np.count_nonzero(x) == 1:  # the others may be slopes that have yet to move
         allowed = min(allowed, accuracy / max(norm(near.x), 1))
+
+    if (may_separate := near.is_unpenalised_classifier()) and near.classifies_every_row():
+        return Distance(math.inf, allowed, separable=True)
 
     slope, mu = near.slope(), near.stated_convexity()
     if slope > allowed * mu and quick:
@@ -75,7 +82,11 @@ def measure_distance(f: Functions, x: np.ndarray, tol: float, rounds: int, large
 
     newton = _Newton(near, accuracy, mu, largest_size)
     found = lead(net, lambda mean: newton.distance(mean, _LEAST_NEWTON_ITERATIONS + rounds), near.product, float)
-    return Distance(*net.transport.announce(found))
+    distance = Distance(*net.transport.announce(found))
+    if may_separate and not distance.near:
+        net.transport.broadcast(newton.step)
+        return distance._replace(separable=near.is_certain_along(newton.step))
+    return distance
 
 
 class _Newton:
@@ -86,8 +97,13 @@ class _Newton:
 
     def __init__(self, near: Surroundings, accuracy: float, mu: float, largest_size: float) -> None:
         self._near, self._accuracy, self._mu, self._largest_size = near, accuracy, mu, largest_size
+        #: The last one that was found.
+        self.step = np.zeros(len(near.x))
         self._model, self._coordinates = near.tangent(), near.coordinates
-        self._slope, self._noise = self._inward(self._model.residual), [self._inward(near.rounding_noise(seed), held=True) for seed in (1, 2)]
+        self._slope, self._noise = (
+            self._inward(self._model.residual),
+            [self._inward(near.rounding_noise(seed), held=True) for seed in (1, 2)],
+        )
         if self._coordinates.is_scaled:  # it bounds the curvature in x's coordinates
             self._mu = 0.0
         slope, noise = norm(self._slope), 3 * max(map(norm, self._noise))
@@ -109,7 +125,11 @@ class _Newton:
         """On rank 0."""
         x, model = self._near.x, self._model
         # With no slope at all, any direction shows how much distance the rounding error may hide.
-        pull = -self._slope if self._slope.any() else self._floor * self._coordinates.balance(model.free(self._near.random))
+        pull = (
+            -self._slope
+            if self._slope.any()
+            else self._floor * self._coordinates.balance(model.free(self._near.random))
+        )
         if not pull.any():
             return Distance(0.0, 0.0)
         iterates = conjugate_gradients(lambda v: self._inward(model.bend(mean_product, self._outward(v))), pull)
@@ -146,6 +166,6 @@ class _Newton:
 
     def _judged(self, step: np.ndarray, doubt: float, unit: float) -> Distance:
         """A solution that cannot be told from zero has no size of its own, and counts as one ``unit``."""
-        step = self._outward(step)
+        self.step = step = self._outward(step)
         length, size = norm(step), typical_norm(self._near.x + step, self._near.intercepts)
         return Distance(length + doubt, self._accuracy * (size if size > 1e-6 * length + doubt else unit))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpidec.algorithms import LBFGS
 from mpidec.graphs.plan import MASTER
 from mpidec.record import sketch
 from mpidec.record.meter import Reading
@@ -15,6 +16,8 @@ from mpidec.runner.settings import Settings
 
 #: A target is relative to the start's distance, but to no more than this many times the solution's typical size.
 _LENIENCE = 50
+#: Before this round, a run's rate says little about the rest.
+_EARLIEST_FORECAST = 1000
 
 
 class Verdict(NamedTuple):
@@ -50,6 +53,10 @@ class Stopping:
             self._yardstick = min(judge.first_distance, _LENIENCE * size)
         #: Noise, a bias or a schedule would hold x still for reasons other than rounding.
         self._can_stall = bool(self.tol and run.config["exact"] and not run.config["schedule"])
+        #: The method to recommend if this one proves too slow.
+        self._name, self._instead = run.config["algorithm"], None
+        if self._can_stall and self._name != "lbfgs" and LBFGS.takes(run.net.regularizer):
+            self._instead = "lbfgs" if not run.net.has_graph or run.net.graphs.symmetric else None
 
     def residual(self, reading: Reading) -> float:
         """What must fall below the tolerance."""
@@ -82,7 +89,8 @@ class Stopping:
         """The verdict on a record. A scheduled one also sets the next."""
         judge, last = self.judge, k == self._settings.rounds
         if cause := judge.divergence(k, reading, last):
-            return Verdict("diverged", f"{cause} by round {k}" + "; try a smaller stepsize" * ("minimum" not in cause))
+            advice = "; try a smaller stepsize" if self._stepsize and "minimum" not in cause else ""
+            return Verdict("diverged", f"{cause} by round {k}{advice}")
         residual, at_rest = self.residual(reading), self._is_at_rest(k, reading)
         stalled = at_rest and distance is not None and judge.has_stalled(distance)
         if k == judge.next_record:
@@ -92,6 +100,8 @@ class Stopping:
             return Verdict("converged", f"the error is below {self.tol:g}")
         if residual < self.tol and distance and distance.near:
             return Verdict("converged", f"stationarity and disagreement are below {self.tol:g}")
+        if distance and distance.separable:
+            return Verdict("stalled", "the classes can be separated, so coefficients grow without end: set l2 above 0")
         if stalled and distance:
             return Verdict("stalled", f"x can get no further in {self._dtype.name}, and {self._whereabouts(distance)}")
         if last:
@@ -99,6 +109,19 @@ class Stopping:
                 "round-limit", f"the gradient is small, but x {self._whereabouts(distance)}" if distance else ""
             )
         return Verdict()
+
+    def advice(self, k: int) -> str | None:
+        """Once, early in a run that is far too slow for its round limit: what to use instead."""
+        limit, (then, _, _) = self._settings.rounds, self.judge.mark
+        if not (self._instead and k == then and _EARLIEST_FORECAST <= k <= limit / 4):
+            return None
+        needed = self.judge.rounds_needed(self.tol)
+        if needed < 2 * limit:
+            return None
+        pace = f"needs about {needed:.0e} rounds" if needed < math.inf else "makes no progress"
+        advice = f"at its present rate {self._name} {pace}, so it will not finish in {limit:,}: use {self._instead}"
+        self._instead = None
+        return advice
 
     def _whereabouts(self, distance: Distance) -> str:
         if distance.near:

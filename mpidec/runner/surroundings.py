@@ -8,6 +8,7 @@ import numpy as np
 
 from mpidec.agents import Functions
 from mpidec.agents.averaging import average
+from mpidec.kernels import dot
 from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.regularizers import Penalty, project
 from mpidec.objectives.smooth import stated_constant
@@ -37,7 +38,9 @@ class Surroundings:
         #: The same in the method's coordinates.
         self.scaled_pull = self.pull
         if self.coordinates.is_scaled:
-            self.scaled_pull = math.sqrt(self._mean_of([norm(g * self.coordinates.scale) ** 2 for g in self._gradients]))
+            self.scaled_pull = math.sqrt(
+                self._mean_of([norm(g * self.coordinates.scale) ** 2 for g in self._gradients])
+            )
         self._tangent: Tangent | None = None
 
     def _length(self, step: np.ndarray) -> float:
@@ -142,6 +145,23 @@ class Surroundings:
                 break
             h /= 100
         return product
+
+    def is_unpenalised_classifier(self) -> bool:
+        """Such a model has no minimiser if a plane sets some rows of a class apart from all the others."""
+        mine = [isinstance(f, LinearModel) and not (f.quadratic or f.l2) for f in self._f.objectives]
+        return not self.net.regularized and all(self.net.transport.collect(all(mine)))
+
+    def _models(self) -> list[LinearModel]:
+        return [f for f in self._f.objectives if isinstance(f, LinearModel)]
+
+    def classifies_every_row(self) -> bool:
+        """A row on the wrong side has a loss of log 2 or more."""
+        return all(self.net.transport.collect(all(f.value(self.x) < f.weight * math.log(2) for f in self._models())))
+
+    def is_certain_along(self, v: np.ndarray) -> bool:
+        """Whether every row that a move along ``v`` affects is already classified all but for certain."""
+        curvature = self._mean_of([dot(v, self.product(i, v)) for i in self._agents])
+        return curvature < 1e-6 * self._mean_of([dot(v, f.curvature(v)) for f in self._models()])
 
     def rounding_noise(self, seed: int) -> np.ndarray:
         """On rank 0, a sample of the mean gradient's rounding error: all that a fourth difference leaves."""

@@ -18,7 +18,7 @@ WITH_MASTER = [name for name, method in ALGORITHMS.parts.items() if hasattr(meth
 def solve(algorithm, **options):
     method = ALGORITHMS.coerce(algorithm)
     options = {"regularizer": md.L1(0.01) if method.proximal else None, "rounds": 25, "agents": 7, **options}
-    batch = None if algorithm == "apapc" else 3
+    batch = None if isinstance(method, md.APAPC | md.LBFGS) else 3
     graph = None if hasattr(method, "master") else "random"
     return md.solve(lambda i: PROBLEM.local(i, batch=batch), PROBLEM.x0, method, graph=graph, **options)
 
@@ -147,3 +147,21 @@ def test_bad_input_on_one_rank_is_raised_on_all(world):
         md.solve(centres(3), np.zeros(3), agents=1)
     with pytest.raises(md.InputError, match="needs L"):
         md.solve(lambda i: md.Smooth(np.sum, np.abs, L=i or None), np.zeros(3))
+
+
+@pytest.mark.parametrize("graph", [None, "ring", "star"])
+@pytest.mark.parametrize("compressor", ["auto", "none"])
+def test_lbfgs_on_pieces_and_trees(graph, compressor, alone):
+    d = 50_000  # four pieces
+    curvatures = np.random.default_rng(0).uniform(0.01, 1, d)
+
+    def local(i):
+        centre = np.random.default_rng(i).standard_normal(d)
+        return md.Smooth(lambda x: np.sum(curvatures * (x - centre) ** 2) / 2, lambda x: curvatures * (x - centre))
+
+    options = {"agents": 7, "graph": graph, "regularizer": md.L1(0.01), "rounds": 8, "tol": 0}
+    spread, packed = (
+        md.solve(local, np.zeros(d), md.LBFGS(3, compressor=compressor), comm=c, **options) for c in (None, alone)
+    )
+    assert spread.x.tobytes() == packed.x.tobytes() and spread.history["objective"][-1] < spread.history["objective"][0]
+    assert spread.history["edge_bytes"][-1] == packed.history["edge_bytes"][-1]

@@ -15,7 +15,7 @@ from mpidec.codecs.base import block_of, require_codec
 from mpidec.exchange.exchange import cut
 from mpidec.exchange.hub import Piece
 from mpidec.kernels import combine, dot
-from mpidec.objectives.regularizers import Penalty, project
+from mpidec.objectives.regularizers import Penalty, Regularizer, project
 from mpidec.support.errors import InputError, require_integer
 from mpidec.support.spec import choose
 
@@ -205,10 +205,14 @@ class LBFGS:
     def codec(self) -> Codec:
         return CODECS.coerce(self.compressor or "none")
 
+    @staticmethod
+    def takes(regularizer: Regularizer | None) -> bool:
+        return isinstance(regularizer, Penalty | None)
+
     def configure(self, f: Functions, net: Network) -> Self:
         if f.constants.stochastic:
             raise InputError("lbfgs needs whole gradients for its line search: leave out --batch, or use nids or dore")
-        if not isinstance(net.regularizer, Penalty | None):
+        if not self.takes(net.regularizer):
             raise InputError("lbfgs takes l1, elastic net and bounds, but no other regularizer: use nids or dore")
         f.use_model_coordinates()
         compressor = defaults.codec(net.d) if self.compressor == "auto" else self.compressor
