@@ -41,3 +41,32 @@ def tvopt_nids(gradients, d, adjacency, stepsize, rounds):
 
     problem = {"f": costs.SeparableCost([Cost(grad) for grad in gradients]), "network": networks.Network(adjacency)}
     return distributed_solvers.nids(problem, stepsize, num_iter=rounds)[:, 0].mean(axis=1)
+
+
+def scipy_lbfgs(X, y, rows, memory, wire_dtype, is_done):
+    """What a user would write: SciPy's L-BFGS-B on every rank, over an all-reduce. Returns the rounds, or None.
+
+    X and y are this rank's share of all ``rows``, with labels of -1 and +1. The penalty is scikit-learn's default.
+    """
+    from mpi4py import MPI
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    transposed, rounds = X.T.tocsr(), [0]
+
+    def value_and_gradient(w):
+        rounds[0] += 1
+        if is_done(w):
+            raise StopIteration
+        margins = y * (X @ w)
+        gradient = ((transposed @ (-y * expit(-margins)) + w / MPI.COMM_WORLD.size) / rows).astype(wire_dtype)
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, gradient)
+        value = MPI.COMM_WORLD.allreduce(np.logaddexp(0, -margins).sum()) + w @ w / 2
+        return value / rows, gradient.astype(float)
+
+    options = {"maxcor": memory, "ftol": 0, "gtol": 0, "maxfun": 2000}
+    try:
+        minimize(value_and_gradient, np.zeros(X.shape[1]), jac=True, method="L-BFGS-B", options=options)
+    except StopIteration:
+        return rounds[0] - 1
+    return None

@@ -21,7 +21,9 @@ from mpidec.support.limits import host_memory
 from mpidec.transport.session import connect
 
 SIZES = [10, 3000, 300_000, 10**7]
-METHODS = [*ALGORITHMS.parts, *(f"dore:compressor={name}" for name in CODECS.parts if name != "ternary")]
+#: A line search makes nothing of gradients that are noise, so lbfgs is timed in solvers.py.
+METHODS = [name for name in ALGORITHMS.parts if name != "lbfgs"]
+METHODS += [f"dore:compressor={name}" for name in CODECS.parts if name != "ternary"]
 
 
 def method_table():

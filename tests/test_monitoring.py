@@ -36,6 +36,7 @@ def recorded():
     ("options", "links"),
     [
         ("--algorithm nids --graph path", {(0, 1), (1, 2), (2, 3)}),
+        ("--graph path --agents 6", {(0, 1), (1, 2), (2, 3)}),
         ("--algorithm lead --agents 9", {(0, 1), (1, 2), (2, 3), (0, 3)}),
         ("--algorithm dore --checkpoint-every 0 --reference", {(0, 1), (0, 2), (0, 3)}),
         ("--algorithm diana:master=sharded --bandwidth 1Gbit", {(i, j) for j in range(4) for i in range(j)}),
@@ -74,3 +75,13 @@ def test_by_mpis_count_all_else_is_under_a_tenth(name):
     own, other = (sum(size for size, _ in monitored(kind).values()) for kind in "EI")
     assert other < 0.1 * own
     assert sum(sent.sum() for sent in md.load("run.h5").bookkeeping.values()) == pytest.approx(other, rel=0.4)
+
+
+def test_a_sharded_history_agrees_to_the_byte_and_resumes_on_other_ranks():
+    require_open_mpi()
+    job = "--data synthetic:rows=24,features=40000 --problem logistic:l2=0.1,intercept=true --agents 4 --tol 0".split()
+    cli("run", "-n", 3, *job, "--rounds", 5, "--out", "run.h5", env=MONITORING)
+    assert monitored("E") == recorded() and len(recorded()) == 6
+    cli("resume", "run.h5", "-n", 2, "--rounds", 9)
+    cli("run", *job, "--rounds", 9, "--out", "whole.h5")
+    assert md.load("run.h5").x.tobytes() == md.load("whole.h5").x.tobytes()
