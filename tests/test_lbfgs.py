@@ -164,7 +164,7 @@ def test_refusals(options, message):
 def test_a_method_that_will_not_finish_says_so_early_and_once():
     X, y = datasets.load_breast_cancer(return_X_y=True)
     seen = []
-    with pytest.warns(RuntimeWarning, match="will not finish in 8,000: use lbfgs") as caught:
+    with pytest.warns(RuntimeWarning, match="the limit is 8,000: use lbfgs") as caught:
         run(X, y, "logistic:l2=0.002", algorithm="nids", rounds=8000, progress=lambda p: seen.append((p, len(caught))))
     assert len(caught) == 1 and min(progress.round for progress, warned in seen if warned) <= 2000
 
@@ -174,3 +174,38 @@ def test_the_reference_solver_takes_raw_columns():
     result = run(X, y, f"logistic:l2={1 / len(y)},intercept=true", target=1e-7)
     model = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-13, max_iter=999).fit(X, y)
     assert result.status == "converged" and error(result.x, unknowns(model)) < 2e-7
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_weak_ridge_decides_among_large_collinear_columns(intercept):
+    rng = np.random.default_rng(0)
+    a, b = np.round(rng.lognormal(10, 0.5, (2, 400)))
+    X, y = np.column_stack([a, b, a + b]), a + 2 * b + 100 * rng.standard_normal(400)
+    result = run(X, y, f"least-squares:l2=0.0025,intercept={intercept}")
+    slopes = linear_model.Ridge(1.0, fit_intercept=intercept, solver="svd").fit(X, y).coef_
+    assert result.status == "converged" and error(result.x[:3], slopes) < 1e-5
+    assert result.x[2] == pytest.approx(result.x[0] + result.x[1], rel=1e-5)  # so the least norm has it
+
+
+@pytest.mark.parametrize(("offset", "span"), [(20240101, 28), (1_700_000_000, 86_400), (10**6, 3)])
+def test_dates_converge_and_have_a_reference(offset, span):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal(400), rng.integers(span, size=400)])
+    y = X[:, 0] + X[:, 1] / span + rng.logistic(size=400) > 0.5
+    model = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-13).fit(X, y)
+    result = run(X + [0, offset], y.astype(int), "logistic:l2=0.0025,intercept=true", reference=True)
+    assert result.status == "converged" and result.rounds < 100
+    np.testing.assert_allclose(result.x, unknowns(model) - [0, 0, offset * model.coef_[0, 1]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["lbfgs", "nids"])
+def test_solve_leaves_an_intercept_unpenalised(algorithm):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    model = md.LeastSquares(20 * X, y, intercept=True)
+    result = md.solve(lambda i: model, np.zeros(11), algorithm, agents=1, regularizer=md.L1(5.0))
+    assert error(result.x, unknowns(linear_model.Lasso(5.0, tol=1e-13).fit(20 * X, y))) < 1e-5
+
+
+def test_a_wrong_gradient_is_named():
+    result = md.solve(lambda i: md.Smooth(lambda x: x @ x, lambda x: -2 * x), np.ones(3), "lbfgs", agents=2)
+    assert result.status == "stalled" and "gradient may be wrong" in result.reason

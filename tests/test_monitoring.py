@@ -79,9 +79,9 @@ def test_by_mpis_count_all_else_is_under_a_tenth(name):
 
 def test_a_sharded_history_agrees_to_the_byte_and_resumes_on_other_ranks():
     require_open_mpi()
-    job = "--data synthetic:rows=24,features=40000 --problem logistic:l2=0.1,intercept=true --agents 4 --tol 0".split()
-    cli("run", "-n", 3, *job, "--rounds", 5, "--out", "run.h5", env=MONITORING)
+    job = "--data synthetic:rows=24,features=40000 --problem logistic:l2=0.1,intercept=true --agents 4 --tol 0"
+    cli("run", "-n", 3, *job.split(), "--rounds", 5, "--out", "run.h5", env=MONITORING)
     assert monitored("E") == recorded() and len(recorded()) == 6
     cli("resume", "run.h5", "-n", 2, "--rounds", 9)
-    cli("run", *job, "--rounds", 9, "--out", "whole.h5")
+    cli("run", *job.split(), "--rounds", 9, "--out", "whole.h5")
     assert md.load("run.h5").x.tobytes() == md.load("whole.h5").x.tobytes()

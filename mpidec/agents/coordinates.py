@@ -11,7 +11,8 @@ import numpy as np
 
 from mpidec.agents.averaging import average
 from mpidec.agents.network import Network
-from mpidec.kernels import dot, reordering_kernel
+from mpidec.agents.whitening import Whitening, whitening_of
+from mpidec.kernels import dot, kernel, reordering_kernel
 from mpidec.objectives.linear import LinearModel, Softmax
 from mpidec.objectives.moments import column_sums
 from mpidec.objectives.regularizers import Penalty
@@ -19,7 +20,7 @@ from mpidec.objectives.smooth import AgentObjective
 
 #: Wide sparse data, such as text, is best left as it is if its largest mean square lies in this range.
 _EVEN = (1e-6, 1e3)
-_NONE = np.empty(0)
+_NONE, _UNMIXED = np.empty(0), Whitening()
 
 
 class Coordinates:
@@ -31,8 +32,10 @@ class Coordinates:
         T's diagonal, in powers of two.
     means
         The columns' means, where the intercepts can make up for them.
+    whitening
+        What T does to the scaled coefficients of a few columns.
     axis
-        Otherwise the direction of those means in z, with a length of their size. T shrinks it.
+        Without intercepts, the direction of those means in z, with a length of their size. T shrinks it.
     balanced
         Where adding a number to all classes' ``intercepts``, or ``all`` their unknowns, changes no loss.
         Steps leave those sums alone.
@@ -46,10 +49,11 @@ class Coordinates:
         means: np.ndarray = _NONE,
         axis: np.ndarray = _NONE,
         balanced: str = "",
+        whitening: Whitening = _UNMIXED,
     ) -> None:
         self.scale, self.is_scaled = scale, bool(len(scale))
         self._shape, self._split, self._balanced = (outputs, features), outputs * features, balanced
-        self._means, self._axis = means, axis
+        self._means, self._axis, self._whitening = means, axis, whitening
         length = float(np.square(axis, dtype=float).sum())
         root = math.sqrt(1 + length)
         self._shrink, self._stretch = ((1 / root - 1) / length, (root - 1) / length) if length else (0.0, 0.0)
@@ -57,12 +61,17 @@ class Coordinates:
     def _parts(self, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return v[: self._split].reshape(self._shape), v[self._split :]
 
+    def _mix(self, coefficients: np.ndarray, matrix: np.ndarray) -> None:
+        if len(matrix):
+            _multiply_columns(coefficients, self._whitening.columns, matrix)
+
     def gradient_in(self, g: np.ndarray) -> np.ndarray:
         if self.is_scaled:
             coefficients, intercepts = self._parts(g)
             if len(self._means):
                 _subtract_outer(coefficients, intercepts, self._means)
             g *= self.scale
+            self._mix(coefficients, self._whitening.matrix)
             if len(self._axis):
                 _lengthen(coefficients, self._axis, self._shrink)
         return g
@@ -73,6 +82,7 @@ class Coordinates:
         if len(self._axis):
             _lengthen(coefficients, self._axis, self._shrink)
         if self.is_scaled:
+            self._mix(coefficients, self._whitening.matrix)
             step *= self.scale
         if self._balanced == "all":
             _centre_columns(coefficients)
@@ -98,8 +108,11 @@ class Coordinates:
             if len(self._means):
                 _add_products(intercepts, coefficients, self._means, 1.0)
             step /= self.scale
+            self._mix(coefficients, self._whitening.inverse)
             if len(self._axis):
                 _lengthen(coefficients, self._axis, self._stretch)
+            if self._balanced and len(intercepts):
+                intercepts -= intercepts.mean()
         return step
 
     def balance(self, v: np.ndarray) -> np.ndarray:
@@ -111,13 +124,15 @@ class Coordinates:
             intercepts -= intercepts.mean()
         return v
 
-    @property
-    def gain(self) -> float:
-        """About the most that T lengthens a step."""
+    def gains(self) -> tuple[float, float]:
+        """About the most by which a step of length 1 in z moves the coefficients, and the intercepts."""
         if not self.is_scaled:
-            return 1.0
-        offsets = self._means * self.scale[: len(self._means)]
-        return float(self.scale.max()) + math.sqrt(np.square(offsets, dtype=float).sum())
+            return 1.0, 1.0
+        scale, (columns, matrix, _) = self.scale[: self._shape[1]].astype(float), self._whitening
+        offsets = self._means * scale if len(self._means) else np.zeros(len(scale))
+        _multiply_columns(offsets[np.newaxis], columns, matrix)
+        scale[columns] *= np.sqrt(np.square(matrix).sum(axis=1))
+        return float(scale.max()), float(self.scale[-1]) + math.sqrt(dot(offsets, offsets))
 
 
 def coordinates_of(net: Network, objectives: Sequence[AgentObjective]) -> Coordinates:
@@ -152,9 +167,13 @@ def coordinates_of(net: Network, objectives: Sequence[AgentObjective]) -> Coordi
     curvatures = bend * np.where(is_constant, means**2, variances) + l2 + (penalty.l2 if penalty else 0.0)
     scale = _power_of_two(np.where((curvatures > 0) & (curvatures < math.inf), curvatures, 1.0) ** -0.5)
     diagonal = np.concatenate([np.tile(scale, outputs), np.full(outputs * intercept, _power_of_two(bend**-0.5))])
-    vectors = diagonal, means if centred else _NONE, math.sqrt(bend) * means * scale if has_axis else _NONE
+    whitening, axis = _UNMIXED, math.sqrt(bend) * means * scale
+    if not net.regularized and net.dtype == np.float64:  # zeros and bounds belong to single columns
+        whitening = whitening_of(net, models, np.where(is_constant, 0.0, bend * variances), l2, means, scale)
+        _multiply_columns(axis[np.newaxis], whitening.columns, whitening.matrix)
+    vectors = diagonal, means if centred else _NONE, axis if has_axis else _NONE
     scale, means, axis = (vector.astype(net.dtype) for vector in vectors)
-    coordinates = Coordinates(outputs, features, scale, means, axis, balanced)
+    coordinates = Coordinates(outputs, features, scale, means, axis, balanced, whitening)
     for dtype in {net.dtype, np.dtype(float)}:  # so that no round compiles a kernel
         coordinates.gradient_in(coordinates.step_out(np.zeros(net.d, dtype)))
     return coordinates
@@ -163,8 +182,9 @@ def coordinates_of(net: Network, objectives: Sequence[AgentObjective]) -> Coordi
 def _is_even(model: LinearModel, zeros: np.ndarray) -> bool:
     if isinstance(model.X, np.ndarray):
         return False
-    largest = column_sums(model.X, zeros, 2).max(initial=0) / max(model.rows, 1)
-    return bool(largest == 0 or _EVEN[0] < largest < _EVEN[1])
+    means, squares = (column_sums(model.X, zeros, power) / max(model.rows, 1) for power in (1, 2))
+    is_offset = (means**2 > 4) & (means**2 > 0.7 * squares)  # as a measurement is, and a count of words is not
+    return not is_offset.any() and bool(not squares.any() or _EVEN[0] < squares.max() < _EVEN[1])
 
 
 def _power_of_two(values: np.ndarray | float) -> np.ndarray:
@@ -202,3 +222,11 @@ def _centre_columns(rows: np.ndarray) -> None:
             total += rows[i, j]
         for i in range(len(rows)):
             rows[i, j] -= total / len(rows)
+
+
+@kernel
+def _multiply_columns(rows: np.ndarray, columns: np.ndarray, matrix: np.ndarray) -> None:
+    for row in rows:
+        before = row[columns]
+        for i in range(len(columns)):
+            row[columns[i]] = dot(matrix[i], before)

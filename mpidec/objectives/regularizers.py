@@ -81,6 +81,13 @@ class Penalty:
         return replace(self, lower=lower, upper=upper, free=min(max(stop - d + self.free, 0), stop - start))
 
 
+def sparing_intercepts(regularizer: Regularizer | None, intercepts: int) -> Regularizer | None:
+    """A built-in regulariser that leaves x's last entries alone, unless it has a bound for each entry."""
+    if isinstance(regularizer, Penalty) and len(regularizer.bounds[0]) == 1 and intercepts > regularizer.free:
+        return replace(regularizer, free=intercepts)
+    return regularizer
+
+
 @reordering_kernel
 def _elastic_net(x: np.ndarray, l1: float, l2: float) -> float:
     total = 0.0

@@ -76,7 +76,7 @@ class Loop:
         self._fingerprint = Fingerprint(run, self._meter, self._first) if settings.out else None
         if saved and self._fingerprint:
             self._fingerprint.require_same_problem(saved)
-        intercepts = intercepts_of(run.f) if settings.target else 0
+        intercepts = intercepts_of(run.transport, run.f.objectives) if settings.target else 0
         with self._transport.agreed():
             if self._first:
                 self._stopping = Stopping(run, settings, self._judge_from(self._first), intercepts)

@@ -106,6 +106,12 @@ class _Newton:
         )
         if self._coordinates.is_scaled:  # it bounds the curvature in x's coordinates
             self._mu = 0.0
+        #: Offset columns make an intercept large, and its error too. So that is held against all of x.
+        self._intercept_weight = 1.0
+        if self._coordinates.is_scaled and near.intercepts and near.x.any():
+            self._intercept_weight = typical_norm(near.x, near.intercepts) / norm(near.x) or 1.0
+        of_coefficients, of_intercepts = self._coordinates.gains()
+        self._gain = max(of_coefficients, self._intercept_weight * of_intercepts * bool(near.intercepts))
         slope, noise = norm(self._slope), 3 * max(map(norm, self._noise))
         if near.net.dtype == np.float32 and noise > 1e-6 * slope:
             # A function that itself rounds to float32 must not hide a slope in that.
@@ -117,6 +123,10 @@ class _Newton:
         """In the method's coordinates. Centring must not give a slope to those that are held, unless asked to."""
         inward = self._coordinates.balance(self._coordinates.gradient_in(gradient.copy()))
         return self._model.free(inward) if self._coordinates.is_scaled and not held else inward
+
+    def _length(self, step: np.ndarray) -> float:
+        split = len(step) - self._near.intercepts
+        return math.hypot(norm(step[:split]), self._intercept_weight * norm(step[split:]))
 
     def _outward(self, step: np.ndarray) -> np.ndarray:
         return self._coordinates.step_out(step.copy())
@@ -133,19 +143,22 @@ class _Newton:
         if not pull.any():
             return Distance(0.0, 0.0)
         iterates = conjugate_gradients(lambda v: self._inward(model.bend(mean_product, self._outward(v))), pull)
-        curvature, gain = math.inf, self._coordinates.gain
+        curvature = math.inf
         for iterate in itertools.islice(iterates, steps):
             if iterate.curvature <= 0:
                 break
             curvature = min(curvature, iterate.curvature)
             unit = min(1.0, max(self._largest_size, self._near.scaled_pull / curvature))
-            found, reach = self._judged(iterate.solution, gain * self._floor / curvature, unit), max(norm(x), unit)
+            found, reach = (
+                self._judged(iterate.solution, self._gain * self._floor / curvature, unit),
+                max(norm(x), unit),
+            )
             if found.estimate > self._accuracy * reach:
                 return found
             if iterate.residual <= self._floor:
                 # The rounding error may all lie along a few stiff directions, and cover a true slope in others.
                 for deeper in itertools.islice(iterates, 10 if len(x) <= sketch.EXACT_DIMENSION else 3):
-                    length = norm(self._outward(deeper.solution)) if deeper.curvature > 0 else math.inf
+                    length = self._length(self._outward(deeper.solution)) if deeper.curvature > 0 else math.inf
                     if deeper.curvature <= 0 or length > max(found.allowed, found.estimate):
                         return found._replace(estimate=length) if self._is_real(deeper) else found
                 return found
@@ -167,5 +180,5 @@ class _Newton:
     def _judged(self, step: np.ndarray, doubt: float, unit: float) -> Distance:
         """A solution that cannot be told from zero has no size of its own, and counts as one ``unit``."""
         self.step = step = self._outward(step)
-        length, size = norm(step), typical_norm(self._near.x + step, self._near.intercepts)
+        length, size = self._length(step), typical_norm(self._near.x + step, self._near.intercepts)
         return Distance(length + doubt, self._accuracy * (size if size > 1e-6 * length + doubt else unit))

@@ -12,6 +12,7 @@ from mpidec.algorithms import Algorithm, Traits
 from mpidec.algorithms.protocol import Conditional, Configurable
 from mpidec.kernels import first_nonfinite_row
 from mpidec.objectives.linear import LinearModel
+from mpidec.objectives.regularizers import sparing_intercepts
 from mpidec.objectives.smooth import AgentObjective
 from mpidec.record.recorder import Recorder
 from mpidec.record.saved import Saved
@@ -19,6 +20,7 @@ from mpidec.runner.config import config_of, describe, require_same_run, with_rec
 from mpidec.runner.layout import lay_out, require_agreement, require_room
 from mpidec.runner.rehearsal import rehearse
 from mpidec.runner.settings import Settings
+from mpidec.runner.surroundings import intercepts_of
 from mpidec.runner.task import Task
 from mpidec.support.errors import InputError
 from mpidec.transport.base import Transport
@@ -52,7 +54,9 @@ class Run:
             if not (training := task.training_state is not None):  # a model that is built already may well fit
                 require_room(transport, placement, x0.shape[-1], x0.itemsize)
             self.net = Network(transport, placement, x0, graphs, int(task.seed or 0), regularizer, training)
-            self.f = Functions(self.net, [self._objective(agent) for agent in self.net.local])
+            objectives = [self._objective(agent) for agent in self.net.local]
+        self.net.regularizer = sparing_intercepts(regularizer, intercepts_of(transport, objectives))
+        self.f = Functions(self.net, objectives)
         start = {"x0": zlib.crc32(x0.data), "reference": task.reference is not None, "metrics": bool(task.metrics)}
         require_agreement(transport, start | settings.shared())
 

@@ -64,10 +64,15 @@ class Stopping:
             return reading.distance / self._yardstick
         return self.judge.residual(reading) * self._caution
 
+    def _is_small(self, reading: Reading) -> bool:
+        """Whether rounding could account for the residual."""
+        return self.judge.residual(reading) <= 30 * math.sqrt(np.finfo(self._dtype).eps)
+
     def _is_at_rest(self, k: int, reading: Reading) -> bool:
         """Whether rounding holds x still. With a large residual, x is only waiting for an edge or a coin."""
         epsilon = float(np.finfo(self._dtype).eps)
-        if not self._can_stall or k != self.judge.next_record or self.judge.residual(reading) > 30 * epsilon**0.5:
+        may_be_waiting = self._name != "lbfgs" and not self._is_small(reading)
+        if not self._can_stall or k != self.judge.next_record or may_be_waiting:
             return False
         rounding = epsilon * (reading.size + self._stepsize * reading.gradient)
         return self.judge.is_at_rest(k, reading, self.residual(reading), rounding)
@@ -102,6 +107,17 @@ class Stopping:
             return Verdict("converged", f"stationarity and disagreement are below {self.tol:g}")
         if distance and distance.separable:
             return Verdict("stalled", "the classes can be separated, so coefficients grow without end: set l2 above 0")
+        if stalled and not self._is_small(reading):
+            causes = f"the gradient may be wrong, or the function not smooth, or too large for {self._dtype.name}"
+            return Verdict("stalled", f"the line search finds no lower point: {causes}")
+        if (
+            stalled
+            and distance
+            and distance.near
+            and self._settings.target
+            and residual > 1e3 * distance.allowed / self._yardstick
+        ):
+            return Verdict("stalled", "x is a solution, but the reference is another: set l2 above 0 to have just one")
         if stalled and distance:
             return Verdict("stalled", f"x can get no further in {self._dtype.name}, and {self._whereabouts(distance)}")
         if last:
@@ -116,10 +132,10 @@ class Stopping:
         if not (self._instead and k == then and _EARLIEST_FORECAST <= k <= limit / 4):
             return None
         needed = self.judge.rounds_needed(self.tol)
-        if needed < 2 * limit:
+        if needed < limit:
             return None
-        pace = f"needs about {needed:.0e} rounds" if needed < math.inf else "makes no progress"
-        advice = f"at its present rate {self._name} {pace}, so it will not finish in {limit:,}: use {self._instead}"
+        pace = f"needs about {needed:.0e} rounds" if needed < math.inf else "needs endless rounds"
+        advice = f"at its present rate {self._name} {pace}, and the limit is {limit:,}: use {self._instead}"
         self._instead = None
         return advice
 

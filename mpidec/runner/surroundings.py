@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from mpidec.agents.averaging import average
 from mpidec.kernels import dot
 from mpidec.objectives.linear import LinearModel
 from mpidec.objectives.regularizers import Penalty, project
-from mpidec.objectives.smooth import stated_constant
+from mpidec.objectives.smooth import AgentObjective, stated_constant
 from mpidec.objectives.tangent import Tangent, tangent
 from mpidec.record import sketch
 from mpidec.support.eigen import significant
 from mpidec.support.krylov import least_eigenvalue, norm
+from mpidec.transport.base import Transport
 
 EPSILON = float(np.finfo(float).eps)
 #: Each intercept's bound costs two gradients, and a vector's memory.
@@ -28,7 +30,7 @@ class Surroundings:
     def __init__(self, f: Functions, x: np.ndarray, accuracy: float, largest_size: float) -> None:
         self._f, self.net, self.x = f, f.net, x
         self.random = np.random.default_rng(0).standard_normal(len(x))
-        self.intercepts, self.coordinates = intercepts_of(f), f.coordinates
+        self.intercepts, self.coordinates = intercepts_of(f.net.transport, f.objectives), f.coordinates
         #: Curvature is taken over the distance that is in question. Near zero that would be lost in rounding.
         self._reach = accuracy * (max(self._length(x), 1e-3 * min(largest_size, 1.0)) or 1.0)
         self._agents, self._takes_float64 = range(len(f.objectives)), True
@@ -166,7 +168,10 @@ class Surroundings:
     def rounding_noise(self, seed: int) -> np.ndarray:
         """On rank 0, a sample of the mean gradient's rounding error: all that a fourth difference leaves."""
         grid = 2 * np.spacing(np.abs(self.x))
-        nudge = np.round(1e-6 * np.random.default_rng(seed).standard_normal(len(grid)) * self.x / grid) * grid
+        nudge = 1e-6 * np.random.default_rng(seed).standard_normal(len(grid)) * self.x
+        # With offset columns, even that would move the model far enough to show its true fourth difference.
+        nudge *= min(1.0, 1e-5 * self._length(self.x) / (self._length(nudge) or 1.0))
+        nudge = np.round(nudge / grid) * grid
         nudge[self._is_blocked(2 * nudge)] = 0
         noise = 6 * self._gradients
         for i, (steps, weight) in itertools.product(self._agents, [(-2, 1), (-1, -4), (1, -4), (2, 1)]):
@@ -174,7 +179,7 @@ class Surroundings:
         return np.nan_to_num(self._mean_on_rank_zero(noise), posinf=0, neginf=0) / math.sqrt(70)
 
 
-def intercepts_of(f: Functions) -> int:
+def intercepts_of(transport: Transport, objectives: Sequence[AgentObjective]) -> int:
     """How many of x's last entries are known to be intercepts. All ranks must ask."""
-    counts = [model.outputs * model.intercept for model in f.objectives if isinstance(model, LinearModel)]
-    return max(f.net.transport.collect(max(counts, default=0)))
+    counts = [model.outputs * model.intercept for model in objectives if isinstance(model, LinearModel)]
+    return max(transport.collect(max(counts, default=0)))

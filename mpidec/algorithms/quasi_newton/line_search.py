@@ -79,15 +79,16 @@ class Search:
         if self.trials == 1 and not is_cut:
             self._note_direction(is_poor=not has_fallen)
 
-        if has_fallen:
-            is_short = after < _STILL_STEEP * before and not is_cut and self.trials < _MOST_EXPANSIONS
-            if not is_short:
-                self.value, self.failures_in_a_row, self.failures = trial.value, 0, max(self.failures - 0.1, 0)
-                return Outcome.ACCEPTED
-            self.short, factor = self.t, min(before / (before - after), 100) if after > before else 10
-        elif self.trials >= _MOST_TRIALS or not (before < 0 or is_cut):
+        is_short = has_fallen and after < _STILL_STEEP * before and not is_cut
+        belies_the_slopes = is_short and change > 0 and self.long < math.inf
+        if belies_the_slopes or (not has_fallen and (self.trials >= _MOST_TRIALS or not (before < 0 or is_cut))):
             self.failures, self.failures_in_a_row = self.failures + 1, self.failures_in_a_row + 1
             return Outcome.FAILED
+        if is_short and self.trials < _MOST_EXPANSIONS:
+            self.short, factor = self.t, min(before / (before - after), 100) if after > before else 10
+        elif has_fallen:
+            self.value, self.failures_in_a_row, self.failures = trial.value, 0, max(self.failures - 0.1, 0)
+            return Outcome.ACCEPTED
         else:
             self.long, factor = self.t, min(max(before / (before - after), 0.02), 0.6) if after > 0 > before else 0.3
 
