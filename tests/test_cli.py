@@ -152,7 +152,7 @@ def test_compare():
         rows = list(csv.DictReader(file))
     assert [row["status"][:7] for row in rows] == ["converg", "diverge", "converg", "converg", "refused", "converg"]
     assert rows[0]["data"] == "'=<i>it's.csv" and rows[3]["pays_below_bits_per_second"] and not rows[1]["rounds"]
-    errors = md.run(data="=<i>it's.csv", agents=3, reference=True, record_every=1).history["error"]
+    errors = md.run(data="=<i>it's.csv", algorithm="nids", agents=3, reference=True, record_every=1).history["error"]
     assert int(rows[0]["rounds"]) == pytest.approx(np.argmax(errors < 1e-5), abs=1)
     assert int(rows[0]["bytes"]) == pytest.approx(int(rows[0]["rounds"]) * 6 * 8 * 40, rel=0.06)
     page = Path("my study/report.html").read_text()
@@ -178,4 +178,4 @@ def test_costs_are_interpolated_in_the_logarithm():
 def test_a_study_tells_rank_counts_apart_and_honours_tol():
     Path("s.toml").write_text('data = "synthetic"\nn = [1, 2]\ntol = 0')
     runs = Study.read(Path("s.toml"), {}).runs
-    assert [(run.name, run.job.target, run.target) for run in runs] == [(f"nids, n {n}", None, 1e-6) for n in (1, 2)]
+    assert [(run.name, run.job.target, run.target) for run in runs] == [(f"lbfgs, n {n}", None, 1e-6) for n in (1, 2)]

@@ -79,7 +79,8 @@ def test_float32_stays_at_its_floor(method, floor):
 
 
 REFUSED = {name: {"top-k", "sign", "round", "uniform"} for name in ("lead", "qsgd", "diana")} | {
-    "dsgd": set(CODECS.parts) - {"none"}
+    "dsgd": set(CODECS.parts) - {"none"},
+    "lbfgs": {"ternary", "rand-k"},
 }
 
 #: The pairings that need more than 150 rounds, with a quarter to spare.

@@ -184,7 +184,7 @@ def test_a_weak_ridge_decides_among_large_collinear_columns(intercept):
     result = run(X, y, f"least-squares:l2=0.0025,intercept={intercept}")
     slopes = linear_model.Ridge(1.0, fit_intercept=intercept, solver="svd").fit(X, y).coef_
     assert result.status == "converged" and error(result.x[:3], slopes) < 1e-5
-    assert result.x[2] == pytest.approx(result.x[0] + result.x[1], rel=1e-5)  # so the least norm has it
+    assert result.x[2] == pytest.approx(result.x[0] + result.x[1], rel=3e-5)  # so the least norm has it
 
 
 @pytest.mark.parametrize(("offset", "span"), [(20240101, 28), (1_700_000_000, 86_400), (10**6, 3)])

@@ -167,8 +167,9 @@ def test_huge_margins_do_not_overflow():
 def test_a_column_of_small_scale_is_not_overlooked():
     X = np.random.default_rng(0).standard_normal((50, 2)) * [1e9, 1]
     np.savez("a.npz", X=X, y=X @ [1e-6, 3])
-    result = md.run(data="a.npz", agents=2, rounds=300)
-    assert result.status == "round-limit" and "standardise" in result.config["notes"][0]
+    result = md.run(data="a.npz", agents=2, algorithm="nids", rounds=300)
+    assert result.status == "round-limit" and "use lbfgs" in result.config["notes"][0]
+    assert md.run(data="a.npz", agents=2).x == pytest.approx([1e-6, 3], rel=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -247,9 +247,9 @@ def test_a_stray_index_that_cannot_fit_is_refused_with_an_estimate():
 
 def test_a_million_sparse_features_cost_a_few_vectors():
     data = "synthetic:rows=200,features=1000000,density=0.00002"
-    md.run(data="synthetic:density=0.5", problem="logistic", rounds=1)
+    md.run(data="synthetic:density=0.5", problem="logistic", algorithm="nids", rounds=1)
     tracemalloc.start()
-    md.run(data=data, problem="logistic:l2=0.1", agents=2, rounds=3)
+    md.run(data=data, problem="logistic:l2=0.1", algorithm="nids", agents=2, rounds=3)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 25 * 8e6

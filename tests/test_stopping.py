@@ -63,10 +63,10 @@ def test_one_stiff_direction_fools_no_method_at_any_dimension(name, d):
 def test_nor_the_command_nor_the_reference_solver():
     case = pressures()
     np.savez("a.npz", X=case.X, y=case.y)
-    assert "converged" not in cli("run", "-n", 2, "--data", "a.npz", "--rounds", 100).out
+    assert "converged" not in cli("run", "-n", 2, "--data", "a.npz", "--algorithm", "nids", "--rounds", 100).out
     np.savez("b.npz", X=case.X + 1e8, y=(case.X + 1e8) @ [1, -2, 2])
-    with pytest.raises(md.InputError, match="no reference solution"):
-        md.run(data="b.npz", target=1e-6)
+    assert md.run(data="b.npz", algorithm="nids", target=1e-6, rounds=100).status != "converged"
+    assert md.run(data="b.npz", target=1e-6).x == pytest.approx([1, -2, 2], abs=1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1e6), (np.float32, 300)])

@@ -7,6 +7,7 @@ import numpy as np
 from mpidec.agents import Functions, Network
 from mpidec.agents.averaging import Operator, lead
 from mpidec.algorithms import LBFGS
+from mpidec.algorithms.quasi_newton.line_search import Search
 from mpidec.exchange.placement import Placement
 from mpidec.objectives import REGULARIZERS, Smooth
 from mpidec.objectives.regularizers import Regularizer, apply_prox
@@ -56,11 +57,12 @@ def reference_solution(transport: Transport, placement: Placement, task: Task) -
 
 
 def _by_lbfgs(gradient: Operator, pooled: Functions) -> np.ndarray | None:
-    """The minimiser to rounding error, or None. With a constant for the value, the line search goes by slopes."""
+    """The minimiser to rounding error, or None. No values are sent, so the line search goes by slopes."""
     net = Network(Transport(), Placement(1, 1, "sharded"), np.zeros(pooled.net.d), regularizer=pooled.regularizer)
     f = Functions(net, [Smooth(value=lambda x: 0.0, grad=gradient)])
     method = LBFGS(compressor="none").configure(f, net)
     f.coordinates, state, rounds_at_rest = pooled.coordinates, method.init(net), 0
+    Search(noise=math.inf).store(state.search)
     x, before = state.x[0], np.empty(net.d)
     for k in range(_STEPS):
         before[:] = x

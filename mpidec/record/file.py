@@ -107,12 +107,14 @@ class ResultFile:
                 if copy:
                     shutil.copyfile(target, temporary)
                 with _Shielded(temporary, "r+") as raw:
-                    with h5py.File(raw, "r+" if copy else "w") as file:
-                        yield file
-                        file.attrs.update(run_id=self._id, **signature())
-                        checkpoint_round = int(file["history/round"][-1]) if "checkpoint" in file else 0
-                    if raw.error:
-                        raise raw.error
+                    try:
+                        with h5py.File(raw, "r+" if copy else "w") as file:
+                            yield file
+                            file.attrs.update(run_id=self._id, **signature())
+                            checkpoint_round = int(file["history/round"][-1]) if "checkpoint" in file else 0
+                    finally:
+                        if raw.error:  # it is also the cause of any error that HDF5 then met
+                            raise raw.error
         except FileExistsError:
             require_writable(self.path, False)
             raise

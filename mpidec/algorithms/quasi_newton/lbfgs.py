@@ -11,7 +11,7 @@ from mpidec.algorithms.quasi_newton.history import descend, forget, new_history
 from mpidec.algorithms.quasi_newton.kinks import Kinks
 from mpidec.algorithms.quasi_newton.line_search import Outcome, Search, Trial
 from mpidec.codecs import CODECS, Codec, Identity
-from mpidec.codecs.base import block_of, require_codec
+from mpidec.codecs.base import Unbiased, block_of, require_codec
 from mpidec.exchange.exchange import cut
 from mpidec.exchange.hub import Piece
 from mpidec.kernels import combine, dot
@@ -56,6 +56,7 @@ class LBFGS:
     master: str = "sharded"
 
     proximal: ClassVar[bool] = True
+    exact: ClassVar[bool] = True
     spanning: ClassVar[bool] = True
 
     def step(self, s: State, f: Functions, k: int) -> None:
@@ -217,6 +218,13 @@ class LBFGS:
         f.use_model_coordinates()
         compressor = defaults.codec(net.d) if self.compressor == "auto" else self.compressor
         return replace(self, memory=self.memory or defaults.memory(net.d), compressor=compressor)
+
+    def check(self, f: Functions, net: Network) -> None:
+        if isinstance(self.codec, Unbiased) and self.codec.variance(_PIECE) >= 1:
+            raise InputError(
+                f"the compressor {CODECS.name_of(self.codec)} errs by more than it sends, so what lbfgs has yet to "
+                "send would grow: leave it out, or use dore"
+            )
 
     def init(self, net: Network) -> State:
         masters = net.transport.size if net.placement.master == "sharded" else 1

@@ -80,7 +80,7 @@ class Search:
             self._note_direction(is_poor=not has_fallen)
 
         is_short = has_fallen and after < _STILL_STEEP * before and not is_cut
-        belies_the_slopes = is_short and change > 0 and self.long < math.inf
+        belies_the_slopes = is_short and change > self.noise and self.long < math.inf
         if belies_the_slopes or (not has_fallen and (self.trials >= _MOST_TRIALS or not (before < 0 or is_cut))):
             self.failures, self.failures_in_a_row = self.failures + 1, self.failures_in_a_row + 1
             return Outcome.FAILED
