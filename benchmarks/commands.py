@@ -74,7 +74,7 @@ def a9a(out):
 def main():
     with tempfile.TemporaryDirectory() as folder, launcher(4) as four_ranks:
         out = f"{folder}/run.h5"
-        small = [*MPIDEC, "run", "-n", 4, "--data", "synthetic", "--out", out, "--force"]
+        small = [*MPIDEC, "run", "-n", 4, "--algorithm", "nids", "--data", "synthetic", "--out", out, "--force"]
         ours, bare = best_of(5, lambda: run(small), lambda: four_ranks(sys.executable, "-c", BARE))
         report(
             "a small 4-rank run, of a bare program's start", ours / bare, f"{ours:.2f} s against {bare:.2f}", most=1.5

@@ -91,6 +91,7 @@ def main():
     for problem in ("least-squares", "logistic", "softmax"):
         for rows, features, density in ((100_000, 10, 1), (1000, 10_000, 1), (20_000, 10**6, 1e-4)):
             job = {
+                "algorithm": "nids",
                 "problem": problem,
                 "data": f"synthetic:rows={rows},features={features},density={density}",
                 "rounds": 10,
@@ -123,7 +124,7 @@ def main():
         ]
         verbs += [["submit", "-n", 4, "--data=synthetic", f"--out={folder}/b.h5", "--dry-run"]]
         verbs += [
-            ["run", "--agents=1000", "--data=synthetic:rows=5000", "--rounds=10", f"--out={folder}/c.h5", "--force"]
+            ["run", "--algorithm=nids", "--agents=1000", "--data=synthetic:rows=5000", "--rounds=10", f"--out={folder}/c.h5", "--force"]
         ]
         for verb in verbs:
             print(f"mpidec {verb[0]:<8} {best_of(2, lambda verb=verb: run([*MPIDEC, *verb]))[0]:.2f} s")
