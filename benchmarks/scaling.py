@@ -124,7 +124,15 @@ def main():
         ]
         verbs += [["submit", "-n", 4, "--data=synthetic", f"--out={folder}/b.h5", "--dry-run"]]
         verbs += [
-            ["run", "--algorithm=nids", "--agents=1000", "--data=synthetic:rows=5000", "--rounds=10", f"--out={folder}/c.h5", "--force"]
+            [
+                "run",
+                "--algorithm=nids",
+                "--agents=1000",
+                "--data=synthetic:rows=5000",
+                "--rounds=10",
+                f"--out={folder}/c.h5",
+                "--force",
+            ]
         ]
         for verb in verbs:
             print(f"mpidec {verb[0]:<8} {best_of(2, lambda verb=verb: run([*MPIDEC, *verb]))[0]:.2f} s")
