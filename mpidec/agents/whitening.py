@@ -60,5 +60,5 @@ def _triangle(model: LinearModel, columns: np.ndarray, means: np.ndarray, scale:
     for start in range(0, model.rows, _ROWS_AT_A_TIME):
         rows = model.X[start : start + _ROWS_AT_A_TIME][:, columns]
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        triangle = np.linalg.qr(np.concatenate([triangle, (rows - means) * scale]), mode="r")
+        triangle[:] = np.linalg.qr(np.concatenate([triangle, (rows - means) * scale]), mode="r")
     return math.sqrt(model.weight * model.bend) * triangle
