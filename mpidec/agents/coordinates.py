@@ -65,6 +65,10 @@ class Coordinates:
         if len(matrix):
             _multiply_columns(coefficients, self._whitening.columns, matrix)
 
+    def _balance_intercepts(self, intercepts: np.ndarray) -> None:
+        if self._balanced and len(intercepts):
+            intercepts -= intercepts.mean()
+
     def gradient_in(self, g: np.ndarray) -> np.ndarray:
         if self.is_scaled:
             coefficients, intercepts = self._parts(g)
@@ -93,8 +97,7 @@ class Coordinates:
         coefficients, intercepts = self._parts(step)
         if len(self._means):
             _add_products(intercepts, coefficients, self._means, -1.0)
-        if self._balanced and len(intercepts):
-            intercepts -= intercepts.mean()
+        self._balance_intercepts(intercepts)
         return slice(self._split if len(self._means) or self._balanced else len(step), None)
 
     def step_out(self, step: np.ndarray) -> np.ndarray:
@@ -111,8 +114,7 @@ class Coordinates:
             self._mix(coefficients, self._whitening.inverse)
             if len(self._axis):
                 _lengthen(coefficients, self._axis, self._stretch)
-            if self._balanced and len(intercepts):
-                intercepts -= intercepts.mean()
+            self._balance_intercepts(intercepts)
         return step
 
     def balance(self, v: np.ndarray) -> np.ndarray:
@@ -120,8 +122,7 @@ class Coordinates:
         coefficients, intercepts = self._parts(v)
         if self._balanced == "all":
             _centre_columns(coefficients)
-        if self._balanced and len(intercepts):
-            intercepts -= intercepts.mean()
+        self._balance_intercepts(intercepts)
         return v
 
     def gains(self) -> tuple[float, float]:
