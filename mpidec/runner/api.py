@@ -74,7 +74,8 @@ def solve(
     graph, weights
         For a decentralized method: a networkx graph, name or file, by default a ring; and a weight rule,
         matrix or file, by default Metropolis. In a ``DiGraph``, the edge (i, j) means that i sends to j. A list
-        of graphs is used in turn, and a function of the round gives each round's graph.
+        of graphs is used in turn, and a function of the round gives each round's graph. ``LBFGS`` may have
+        a graph too, and then keeps to a spanning tree of it.
     directed
         Read a graph file or a list of edges as one-way edges.
     link_failure
