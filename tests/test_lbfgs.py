@@ -209,3 +209,9 @@ def test_solve_leaves_an_intercept_unpenalised(algorithm):
 def test_a_wrong_gradient_is_named():
     result = md.solve(lambda i: md.Smooth(lambda x: x @ x, lambda x: -2 * x), np.ones(3), "lbfgs", agents=2)
     assert result.status == "stalled" and "gradient may be wrong" in result.reason
+
+
+def test_a_problem_with_no_minimiser_has_no_reference():
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    with pytest.raises(md.InputError, match="no reference solution"):
+        run(X, (X[:, 0] > 0).astype(int), "logistic", target=1e-6)
